@@ -1,0 +1,1 @@
+"""Latency, fps and power."""

@@ -1,0 +1,1 @@
+"""The few functions that span packages."""

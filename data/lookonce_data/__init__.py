@@ -1,0 +1,1 @@
+"""Dataset readers, mAP, and scoring a detector on a dataset."""

@@ -1,0 +1,59 @@
+"""Picture files: which they are, their size, and their pixels."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+from typing import cast
+
+import cv2
+import numpy as np
+
+from lookonce.errors import LookonceError
+from lookonce.frames import Pixels
+
+PICTURE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"})
+MAX_PICTURE_PIXELS = 160_000_000
+
+_EXIF_ORIENTATION = 0x0112
+_QUARTER_TURNS = (5, 6, 7, 8)
+
+
+def is_picture(path: Path) -> bool:
+    """By its name alone. Hidden files, such as macOS's `._photo.jpg`, are not pictures."""
+    return path.suffix.lower() in PICTURE_SUFFIXES and not path.name.startswith(".")
+
+
+def picture_size(path: Path) -> tuple[int, int]:
+    """(height, width) as `read_picture` will give it, from the file's header."""
+    from PIL import Image
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of odd EXIF data, and of sizes that our own limit covers
+            with Image.open(path) as image:
+                width, height = image.size
+                # Pillow decodes a whole PNG to look for EXIF data that its header lacks, and turns TIFFs itself.
+                turned = "exif" in image.info and image.getexif().get(_EXIF_ORIENTATION) in _QUARTER_TURNS
+    except Image.DecompressionBombError as error:
+        raise _too_large(path) from error
+    except Image.UnidentifiedImageError as error:
+        raise LookonceError(f"{path} is not a picture that can be read.") from error
+    except (OSError, ValueError, SyntaxError) as error:
+        raise LookonceError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
+    if width * height > MAX_PICTURE_PIXELS:
+        raise _too_large(path)
+    return (width, height) if turned else (height, width)
+
+
+def read_picture(path: Path) -> Pixels:
+    """uint8 (H, W, 3) BGR, turned by its EXIF tag. Grey, alpha and 16-bit pictures are converted."""
+    picture_size(path)  # refuses what is too large before it is decoded
+    picture = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
+    if picture is None:
+        raise LookonceError(f"{path} is damaged or cut short: its pixels cannot be decoded.")
+    return cast(Pixels, picture)
+
+
+def _too_large(path: Path) -> LookonceError:
+    return LookonceError(f"{path} is over the limit of {MAX_PICTURE_PIXELS:,} pixels. Scale it down or tile it.")
