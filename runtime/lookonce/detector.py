@@ -33,7 +33,8 @@ class Detector:
         classes: Keep only these, by name or number.
         class_scores: Thresholds that replace `score` for some classes, by name or number.
         agnostic: Whether boxes of different classes suppress each other.
-        batch: On CUDA, insist on the engine built with this `--batch`. By default, the largest one built.
+        batch: On CUDA, insist on the engine built with this `--batch`. By default, calls use the smallest
+            one built and `batch()` the largest.
 
     Raises:
         EngineMissingError: On CUDA, if no built engine fits this machine. A `Detector` never builds.
@@ -162,6 +163,6 @@ def _open_backend(bundle: Bundle, device: str, precision: Precision | None, batc
         from lookonce.cpu import CpuBackend
 
         return CpuBackend(bundle, precision or "fp32")
-    from lookonce.cuda.backend import open_backend
+    from lookonce.cuda.backend import CudaBackend
 
-    return open_backend(bundle, int(device.removeprefix("cuda:")), precision, batch)
+    return CudaBackend(bundle, int(device.removeprefix("cuda:")), precision, batch)

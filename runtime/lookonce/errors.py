@@ -11,3 +11,8 @@ class InvalidValueError(LookonceError, ValueError):
 
 class EngineMissingError(LookonceError):
     """The bundle has no engine that fits this machine. `lookonce build` makes one."""
+
+    def __init__(self, message: str, precision: str | None = None, batch: int | None = None) -> None:
+        super().__init__(message)
+        self.precision, self.batch = precision or "auto", batch or 1
+        """What to build."""

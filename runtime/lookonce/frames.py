@@ -77,15 +77,6 @@ class Frame:
         """Along one row of `pixels`."""
         return max(_CHANNEL_AXIS[self.format], default=1)
 
-    def yuv_to_bgr(self) -> NDArray[np.float32]:
-        """The (3, 4) affine map from (Y, U, V, 1) to (B, G, R)."""
-        red, blue = _LUMA_OF_RED_AND_BLUE[self.matrix]
-        green = 1 - red - blue
-        black, luma_gain, chroma_gain = (0, 1.0, 1.0) if self.full_range else (16, 255 / 219, 255 / 224)
-        u, v = 2 * (1 - blue) * chroma_gain, 2 * (1 - red) * chroma_gain
-        linear = np.array([[luma_gain, u, 0], [luma_gain, -u * blue / green, -v * red / green], [luma_gain, 0, v]])
-        return np.column_stack([linear, -linear @ (black, 128, 128)]).astype(np.float32)
-
     def to_bgr(self) -> Pixels:
         """The (H, W, 3) picture, in host memory. A bgr frame gives its own pixels, not a copy."""
         if self.on_gpu:
@@ -102,7 +93,17 @@ class Frame:
         pairs = chroma.reshape(len(chroma), -1, 2)
         u, v = cv2.split(cv2.resize(pairs, (self.width, self.height), interpolation=cv2.INTER_NEAREST_EXACT))
         luma = np.maximum(luma, 0 if self.full_range else 16)
-        return cast(Pixels, cv2.transform(cv2.merge([luma, u, v]), self.yuv_to_bgr()))
+        return cast(Pixels, cv2.transform(cv2.merge([luma, u, v]), yuv_to_bgr(self.matrix, self.full_range)))
+
+
+def yuv_to_bgr(matrix: ColorMatrix, full_range: bool) -> NDArray[np.float32]:
+    """The (3, 4) affine map from (Y, U, V, 1) to (B, G, R)."""
+    red, blue = _LUMA_OF_RED_AND_BLUE[matrix]
+    green = 1 - red - blue
+    black, luma_gain, chroma_gain = (0, 1.0, 1.0) if full_range else (16, 255 / 219, 255 / 224)
+    u, v = 2 * (1 - blue) * chroma_gain, 2 * (1 - red) * chroma_gain
+    linear = np.array([[luma_gain, u, 0], [luma_gain, -u * blue / green, -v * red / green], [luma_gain, 0, v]])
+    return np.column_stack([linear, -linear @ (black, 128, 128)]).astype(np.float32)
 
 
 def as_frame(frame: Any) -> Frame:

@@ -1,4 +1,4 @@
-"""From the network's output to boxes: the reference for `cuda/postprocess.cu`, and the CPU path.
+"""From the network's output to boxes: the reference for `cuda/decode.cu` and `cuda/nms.cu`, and the CPU path.
 
 All arithmetic is float32 in the kernels' order, so both paths round alike.
 """
