@@ -1,0 +1,92 @@
+"""`open_dataset`: from a path to its format's reader."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from lookonce.errors import LookonceError
+from lookonce.progress import Progress, silent
+from lookonce_data.coco import coco_files, read_coco
+from lookonce_data.dataset import Dataset
+from lookonce_data.folders import Tree
+from lookonce_data.labels import Contents, Findings
+from lookonce_data.voc import read_voc
+from lookonce_data.yolo import read_yolo
+from lookonce_data.yolo_config import Config, find_config
+
+_EXPECTED = "pictures with Pascal VOC XML, YOLO txt or COCO JSON labels"
+
+
+class NoLabelsError(LookonceError):
+    """The path holds no labels of a known format. It may still be a folder of pictures."""
+
+
+def open_dataset(path: str | os.PathLike[str], progress: Progress = silent) -> Dataset:
+    """Find the format, splits and classes of a dataset's folder, YAML or JSON. Nothing is written.
+
+    Raises:
+        NoLabelsError: If there are no labels there.
+        LookonceError: If the path is missing, or the dataset is empty, ambiguous or over a limit.
+    """
+    given = Path(os.path.abspath(path))  # noqa: PTH100 (`resolve` would lose a link's name)
+    findings = Findings()
+    if given.is_dir():
+        contents = _read_folder(Tree(given), findings)
+    elif not given.exists():
+        raise LookonceError(f"{path} does not exist; expected a dataset's folder, YAML or JSON.")
+    elif given.is_file() and given.suffix.lower() in (".yaml", ".yml"):
+        if (config := Config.read(given)) is None:
+            raise LookonceError(f"{path} is not a dataset's YAML; expected the keys train, val and names.")
+        contents = read_yolo(Tree(given.parent), config, findings)
+    elif given.is_file() and given.suffix.lower() == ".json":
+        contents = _read_json(given, findings)
+    else:
+        raise NoLabelsError(f"{path} is a file of another kind; expected a dataset's folder, YAML or JSON.")
+
+    problems = findings.problems or findings.near_misses
+    cause = f" The first of {len(problems):,} problems: {problems[0]}." if problems else ""
+    if contents is None:
+        error = LookonceError if problems else NoLabelsError
+        raise error(f"Found no labelled pictures in {path}; expected {_EXPECTED}.{cause}")
+    if not any(contents.splits.values()):
+        raise LookonceError(f"{path} has {contents.format.upper()} labels, but none of their pictures.{cause}")
+    if not contents.class_names:
+        raise LookonceError(f"{path} has {contents.format.upper()} label files, but no objects in them.{cause}")
+    return Dataset(Path(path), contents, findings, progress)
+
+
+def _read_folder(tree: Tree, findings: Findings) -> Contents | None:
+    """Converters leave one dataset in several formats. A YAML comes first, then VOC, COCO and bare YOLO."""
+    config = find_config(tree, findings)
+    if config is not None:
+        _require_one_dataset(tree, config)
+        if contents := read_yolo(tree, config, findings):
+            return contents
+        findings.near_misses += findings.problems
+        findings.problems.clear()
+    return (
+        read_voc(tree, findings)
+        or read_coco(tree, coco_files(tree), findings)
+        or (None if config else read_yolo(tree, None, findings))
+    )
+
+
+def _require_one_dataset(tree: Tree, config: Config) -> None:
+    home = config.file.parent
+    if not any(folder.pictures for folder in tree.walk(home)):
+        return  # a YAML kept apart from its pictures
+    for folder in tree.folders:
+        if len(folder.named(".xml")) > 1 and not folder.path.is_relative_to(home):
+            raise LookonceError(f"{tree.root} holds more than one dataset: {home} and {folder.path}. Name one.")
+
+
+def _read_json(file: Path, findings: Findings) -> Contents | None:
+    """Its pictures are beside it or, as in the official layout, beside its folder."""
+    tree = Tree(file.parent)
+    if not any(folder.pictures for folder in tree.folders):
+        tree = Tree(file.parent.parent)
+    contents = read_coco(tree, [file], findings)
+    if contents is None:
+        raise LookonceError(f"{file} is not COCO JSON; expected an object with images, annotations and categories.")
+    return contents
