@@ -54,3 +54,15 @@ def colour_frame(seed, height=120, width=160):
         patch //= 8
         patch[..., channel] += 220
     return frame
+
+
+def assert_same_boxes(found, expected, pixels=1e-3, score=1e-3):
+    """The same boxes in the same order. Where `score` allows rounding, near ties may come in any order."""
+    assert len(found) == len(expected)
+    np.testing.assert_allclose(found.confidence, expected.confidence, rtol=0, atol=score)
+    if score and len(found):
+        distance = np.abs(found.xyxy - expected.xyxy[:, None]).max(axis=2)
+        distance[expected.class_id[:, None] != found.class_id] = np.inf
+        found = found[distance.argmin(axis=1)]
+    np.testing.assert_array_equal(found.class_id, expected.class_id)
+    np.testing.assert_allclose(found.xyxy, expected.xyxy, rtol=0, atol=pixels)

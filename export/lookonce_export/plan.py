@@ -73,6 +73,7 @@ def _monitor(progress: Progress, stage: str) -> Any:
         def __init__(self) -> None:
             super().__init__()
             self.interruption: BaseException | None = None
+            self._furthest = 0.0
             self._phases: dict[str, tuple[int, int]] = {}  # outermost first: steps done, steps in all
 
         def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
@@ -84,7 +85,8 @@ def _monitor(progress: Progress, stage: str) -> Any:
                 fraction = 0.0
                 for done, steps in reversed(list(self._phases.values())):
                     fraction = min((done + fraction) / steps, 1)
-                progress(stage, fraction, 1)
+                self._furthest = max(self._furthest, fraction)  # a step may hold several phases in a row
+                progress(stage, self._furthest, 1)
             except KeyboardInterrupt as interruption:  # TensorRT would swallow it and build on for minutes
                 self.interruption = interruption
             return self.interruption is None
