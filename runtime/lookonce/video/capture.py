@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +26,10 @@ class Capture:
     time_s: float  # into a file; for a live source, `time.monotonic()` at capture
     decode_ms: float = 0.0
     skipped: int = 0  # frames that a live reader dropped since the last one
+
+
+Reader = Callable[[threading.Event], Generator[Capture, None, None]]
+"""Opens its source and yields frames, until that ends or fails, or the event is set."""
 
 
 class CameraError(LookonceError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -14,14 +14,11 @@ from lookonce.errors import LookonceError
 from lookonce.frames import Frame
 from lookonce.hardware import is_jetson
 from lookonce.pictures import is_picture, read_picture
-from lookonce.video.capture import Capture
+from lookonce.video.capture import Capture, Reader
 from lookonce.video.reader import DEFAULT_FPS, decode_file
 from lookonce.video.source import Source
 
 log = logging.getLogger(__name__)
-
-Reader = Callable[[threading.Event], Generator[Capture, None, None]]
-"""Opens its source and yields frames, until that ends or fails, or the event is set."""
 
 
 def choose_reader(source: Source, path: Path | None) -> Reader:

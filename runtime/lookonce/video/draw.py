@@ -14,8 +14,8 @@ _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _GOLDEN_TURN = 0.618034  # neighbouring classes get hues that are far apart
 
 
-def draw_boxes(frame: Frame | Pixels, found: Detections) -> Pixels:
-    """A BGR copy of `frame` with each box, its class and its score. The best box is on top."""
+def draw_boxes(frame: Frame | Pixels, found: Detections, *, scores: bool = True) -> Pixels:
+    """A BGR copy of `frame` with each box, its class and (with `scores`) its score. The best box is on top."""
     frame = as_frame(frame)
     picture = frame.pixels.copy() if frame.format == "bgr" else frame.to_bgr()
     side = max(frame.height, frame.width)
@@ -25,7 +25,8 @@ def draw_boxes(frame: Frame | Pixels, found: Detections) -> Pixels:
     for (left, top, right, bottom), confidence, class_id in reversed(list(rows)):
         colour = class_colour(class_id)
         cv2.rectangle(picture, (left, top), (right, bottom), colour, line_px)
-        label = f"{found.class_names[class_id] if found.class_names else class_id} {confidence:.2f}"
+        name = found.class_names[class_id] if found.class_names else str(class_id)
+        label = f"{name} {confidence:.2f}" if scores else name
         (width, height), descent = cv2.getTextSize(label, _FONT, font_scale, stroke_px)
         height += descent + 2
         x, y = max(0, min(left, frame.width - width - 2)), max(top, height)  # the label stays inside the picture

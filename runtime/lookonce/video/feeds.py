@@ -9,32 +9,19 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
 from lookonce.errors import LookonceError
 from lookonce.frames import Frame
-from lookonce.video.capture import CameraError, Capture, Thinner, cropped, resized, turned
-from lookonce.video.choice import Reader, choose_reader
+from lookonce.video.capture import CameraError, Capture, Reader, Thinner, cropped, resized, turned
+from lookonce.video.choice import choose_reader
+from lookonce.video.inputs import Input
 from lookonce.video.passwords import scrub
 from lookonce.video.results import SourceStats
-from lookonce.video.source import Source
 
 log = logging.getLogger(__name__)
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.1, 1.0  # short, so that frames come within seconds of a camera's return
 _READ_AHEAD_BYTES = 2**28
-
-
-@dataclass(frozen=True, eq=False)
-class Input:
-    """One file, camera or pipeline."""
-
-    source: Source
-    path: Path | None = None
-
-    @property
-    def label(self) -> str:
-        return self.source.label if self.source.name or self.path is None else str(self.path)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -29,20 +29,35 @@ def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES and not path.name.startswith(".")
 
 
-def read_video(path: str | os.PathLike[str], every: int = 1) -> Iterator[Pixels]:
-    """Each `every`th frame as uint8 (H, W, 3) BGR, turned upright by the file's rotation tag.
+def read_video(path: str | os.PathLike[str], indices: Collection[int] | None = None) -> Iterator[Pixels]:
+    """Every frame, or those at `indices` in order, as uint8 (H, W, 3) BGR, upright by the file's rotation tag.
 
     Raises:
         LookonceError: If it is no video; or, after the frames that could be read, if it is damaged or cut short.
     """
-    for capture in islice(decode_file(Path(path)), 0, None, every):
-        yield capture.frame().pixels
+    wanted = None if indices is None else set(indices)
+    end = None if wanted is None else max(wanted, default=-1) + 1
+    for index, capture in enumerate(islice(decode_file(Path(path)), end)):
+        if wanted is None or index in wanted:
+            yield capture.frame().pixels
 
 
 def count_frames(path: str | os.PathLike[str]) -> int:
     """How many frames a video has, without decoding them."""
     with open_video(Path(path)) as (container, stream):
         return int(stream.frames) or sum(packet.size > 0 for packet in container.demux(stream))
+
+
+def frame_rate(path: Path) -> float:
+    with open_video(path) as (_, stream):
+        return _rate_of(stream)
+
+
+def is_whole(path: Path) -> bool:
+    """Whether a video's data is all there, without decoding it."""
+    with open_video(path) as (container, stream):
+        packets = _Packets(container, stream)
+        return sum(packet.size for packet in packets) > 0 and packets.whole
 
 
 @contextmanager
@@ -68,14 +83,9 @@ def decode_file(path: Path, yuv: str | None = None) -> Generator[Capture, None, 
 
     with open_video(path) as (container, stream):
         stream.thread_type = "AUTO"
-        convert, clock = BgrConverter(yuv), _Clock(float(stream.guessed_rate or DEFAULT_FPS))
-        damaged, end_s, started = False, 0.0, perf_counter()
-        for packet in container.demux():
-            if packet.dts is not None:
-                end_s = max(end_s, float((packet.dts + (packet.duration or 0)) * packet.time_base))
-            if packet.stream is not stream:
-                continue
-            damaged |= packet.is_corrupt
+        convert, clock, packets = BgrConverter(yuv), _Clock(_rate_of(stream)), _Packets(container, stream)
+        damaged, started = False, perf_counter()
+        for packet in packets:
             try:
                 frames = packet.decode()
             except av.InvalidDataError:
@@ -84,11 +94,32 @@ def decode_file(path: Path, yuv: str | None = None) -> Generator[Capture, None, 
             for frame in frames:
                 yield Capture(partial(convert, frame), clock.time_of(frame), (perf_counter() - started) * 1000)
                 started = perf_counter()
-        stated_s = (container.duration or 0) / av.time_base
-        slack_s = 1 + 4 * max(clock.period_s, clock.longest_gap_s)  # decoding times run a few frames behind
-        cut_short = container.format.name.startswith(_STATES_ITS_LENGTH) and end_s < stated_s - slack_s
-        if damaged or cut_short or not clock.count:
-            raise LookonceError(f"{path} is damaged or cut short: only {clock.count:,} frames could be read.")
+        if damaged or not packets.whole or not clock.count:
+            raise LookonceError(f"{path} is damaged or cut short: {clock.count:,} frames could be read.")
+
+
+def _rate_of(stream: Any) -> float:
+    return float(stream.guessed_rate or DEFAULT_FPS)
+
+
+class _Packets:
+    """A video stream's packets; and after them, whether the file was `whole`. FFmpeg ends quietly where it is cut."""
+
+    def __init__(self, container: Any, stream: Any) -> None:
+        self._container, self._stream = container, stream
+        self.whole = True
+
+    def __iter__(self) -> Iterator[Any]:
+        container, stream = self._container, self._stream
+        end_s = 0.0
+        for packet in container.demux():  # every stream, since the file's length is that of its longest
+            if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
+                end_s = max(end_s, float((stamp + (packet.duration or 0)) * packet.time_base))
+            if packet.stream is stream:
+                self.whole &= not packet.is_corrupt
+                yield packet
+        if container.format.name.startswith(_STATES_ITS_LENGTH) and container.duration:
+            self.whole &= end_s > container.duration / 1e6 - 0.5 - 2 / _rate_of(stream)
 
 
 class BgrConverter:
@@ -119,19 +150,17 @@ class _Clock:
     """Seconds from a file's first frame. Where time stamps are missing or start again, it goes by the frame rate."""
 
     def __init__(self, fps: float) -> None:
-        self.period_s = 1 / fps
+        self._period_s = 1 / fps
         self.count = 0
-        self.longest_gap_s = 0.0
-        self._last_s = -self.period_s
+        self._last_s = -self._period_s
         self._offset_s = 0.0
 
     def time_of(self, frame: Any) -> float:
-        next_s = self._last_s + self.period_s
+        next_s = self._last_s + self._period_s
         if frame.time is not None:
             if not self.count or frame.time + self._offset_s < self._last_s:
                 self._offset_s = next_s - frame.time
             next_s = frame.time + self._offset_s
-        self.longest_gap_s = max(self.longest_gap_s, next_s - self._last_s)
         self.count += 1
         self._last_s = next_s
         return next_s

@@ -10,6 +10,7 @@ from typing import Any
 
 from lookonce.detections import Detections
 from lookonce.frames import Frame
+from lookonce.video.inputs import Input
 
 _RECENT_S = 5.0
 
@@ -23,13 +24,21 @@ class Result:
     time: float  # Unix seconds at capture, or seconds into a file
     detections: Detections  # in `frame`'s pixels
     index: int  # from 0: the frame's place in its file, or how many results this camera gave before
-    live: bool
-    path: Path | None  # the file that it came from, unless that is replayed
+    input: Input
     connection: int  # from 0; goes up each time that a camera comes back, which is when a tracker should start anew
     captured_s: float  # `time.monotonic()` when the frame reached this machine, or was read from its file
     started_s: float  # when the detector got it
     finished_s: float  # when its boxes were there
     decode_ms: float  # decoding, converting and turning it, on the source's own thread
+
+    @property
+    def live(self) -> bool:
+        return self.input.source.live
+
+    @property
+    def path(self) -> Path | None:
+        """The file that it came from, unless that is replayed."""
+        return None if self.live else self.input.path
 
     @property
     def latency_ms(self) -> float:

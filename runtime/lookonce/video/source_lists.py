@@ -1,8 +1,7 @@
-"""From what a user types to sources: names, files of sources, folders and globs."""
+"""From what a user types to sources: locations, their names, and files that list them."""
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from collections import Counter
@@ -12,10 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from lookonce.errors import InvalidValueError, LookonceError
-from lookonce.pictures import is_picture
 from lookonce.video.passwords import redact
-from lookonce.video.reader import is_video
-from lookonce.video.source import PIPELINE_PREFIX, Source
+from lookonce.video.source import Source
 
 SourceLike = Source | str | int | os.PathLike[str]
 
@@ -52,56 +49,9 @@ def is_source_list(text: str) -> bool:
     return text.lower().endswith((".yaml", ".yml", ".txt", ".streams")) and os.path.isfile(text)  # noqa: PTH113
 
 
-def list_files(source: Source) -> list[Path]:
-    """The pictures and videos of a file, folder (with those below it) or glob, in natural order."""
-    text, shown = source.location, redact(source.location)
-    if _exists(text):
-        if not Path(text).is_dir():
-            return [Path(text)]
-        matches = [text]
-    else:
-        matches = glob.glob(os.path.expanduser(text), recursive=True)  # noqa: PTH111, PTH207: Path.glob wants a root
-    if not matches and "!" in text:
-        raise LookonceError(f"A source is no file. If it is a GStreamer pipeline, put {PIPELINE_PREFIX} before it.")
-    if not matches:
-        raise LookonceError(
-            f"{shown} does not exist; expected a picture, video, folder, glob or camera (0, csi://0, rtsp://...)."
-        )
-    found = {path for match in matches for path in _files_below(match) if is_picture(path) or is_video(path)}
-    if not found:
-        raise LookonceError(f"{shown} holds no pictures or videos; expected files such as .jpg, .png or .mp4.")
-    return sorted(found, key=_natural_order)
-
-
-def _exists(text: str) -> bool:
-    return os.path.lexists(text)  # unlike Path.exists, it does not raise (and so quote) a text too long for a name
-
-
-def _files_below(top: str) -> Iterable[Path]:
-    if not Path(top).is_dir():
-        yield Path(top)
-        return
-    seen = set()
-
-    def refuse(error: OSError) -> None:
-        if Path(error.filename).name != "lost+found":
-            raise error
-
-    for folder, below, names in os.walk(top, onerror=refuse, followlinks=True):
-        seen.add(Path(folder).resolve())
-        below[:] = [name for name in below if name[0] != "." and Path(folder, name).resolve() not in seen]
-        yield from (Path(folder, name) for name in names)
-
-
-def _natural_order(path: Path) -> tuple[list[Any], str]:
-    """frame2 comes before frame10."""
-    parts = re.split(r"([0-9]+)", str(path))
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
-
-
 def _split_name(text: str, folder: Path = Path()) -> tuple[str | None, str]:
     named = _NAMED.fullmatch(text)
-    return (named[1], named[2]) if named and not _exists(str(folder / text)) else (None, text)
+    return (named[1], named[2]) if named and not os.path.lexists(folder / text) else (None, text)
 
 
 def _with_unique_labels(sources: list[Source]) -> list[Source]:

@@ -14,28 +14,18 @@ import numpy as np
 
 from lookonce.detections import Detections
 from lookonce.detector import Detector
-from lookonce.errors import InvalidValueError, LookonceError
-from lookonce.video.feeds import Feed, FileFeed, Input, LiveFeed, Shot
+from lookonce.errors import LookonceError
+from lookonce.video.feeds import Feed, FileFeed, LiveFeed, Shot
+from lookonce.video.inputs import Input, list_inputs
 from lookonce.video.results import Result, SourceStats
-from lookonce.video.source import Source, require_positive
-from lookonce.video.source_lists import SourceLike, list_files, parse_sources
+from lookonce.video.source import require_positive
+from lookonce.video.source_lists import SourceLike, parse_sources
 
 _POLL_S = 0.1  # how soon `stop` is noticed while no frame comes
 _RESPONSIVE_S = 30.0
 _JOIN_S = 2.0
 
 Taken = tuple[Feed, Shot, float]
-
-
-def list_inputs(sources: Iterable[Source]) -> list[Input]:
-    """Each camera, and each file of each folder and glob. A location that does not exist is an error."""
-    inputs = []
-    for source in sources:
-        paths = list_files(source) if source.kind == "files" else [None]
-        if source.replay and len(paths) > 1:
-            raise InvalidValueError(f"{source.label} holds {len(paths):,} files; only one can be replayed.")
-        inputs += [Input(source, path) for path in paths]
-    return inputs
 
 
 class Streams:
@@ -185,8 +175,7 @@ def _result(taken: Taken, found: Detections) -> Result:
         time=shot.time,
         detections=found,
         index=feed.stats.frames if live else shot.index,
-        live=live,
-        path=None if live else shot.input.path,
+        input=shot.input,
         connection=shot.connection,
         captured_s=shot.captured_s,
         started_s=started_s,

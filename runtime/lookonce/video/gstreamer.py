@@ -1,0 +1,207 @@
+"""Frames from a GStreamer pipeline, through GStreamer's own Python bindings: OpenCV's support is not needed."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Generator
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lookonce.errors import LookonceError
+from lookonce.frames import Frame, PixelFormat
+from lookonce.video import pipelines
+from lookonce.video.capture import CameraError, Capture, Reader, turned, with_yuv
+from lookonce.video.passwords import scrub
+from lookonce.video.reader import clockwise_turn, decode_file, is_whole, open_video
+from lookonce.video.source import Source
+
+_FORMATS: dict[str, tuple[PixelFormat, int]] = {
+    "BGRx": ("bgrx", 4),
+    "BGR": ("bgr", 3),
+    "NV12": ("nv12", 1),
+    "YUY2": ("yuyv", 2),
+    "GRAY8": ("gray", 1),
+}
+# What every Jetson's decoder takes. Other files go to FFmpeg.
+_HARDWARE_FORMATS = {("h264", "yuv420p"), ("h264", "yuvj420p"), ("hevc", "yuv420p"), ("hevc", "yuvj420p")}
+_POLL_NS = 100_000_000
+_LONGEST_GOP_S = 10.0
+_STUCK_FILE_S = 60.0
+
+
+@cache
+def _libraries() -> tuple[Any, Any, Any]:
+    """GLib, Gst and GstVideo."""
+    try:
+        import gi
+
+        gi.require_versions({"Gst": "1.0", "GstVideo": "1.0"})
+        from gi.repository import GLib, Gst, GstVideo
+    except (ImportError, ValueError) as error:
+        raise LookonceError(
+            f"GStreamer's Python bindings are missing ({error}). Run `sudo apt install python3-gi "
+            "gir1.2-gst-plugins-base-1.0 gstreamer1.0-plugins-good gstreamer1.0-plugins-bad`, and use an environment "
+            "made with --system-site-packages; or, in lookonce's folder, `pip install '.[gstreamer]'`."
+        ) from error
+    Gst.init([])
+    return GLib, Gst, GstVideo
+
+
+def has_hardware_decoder() -> bool:
+    """Whether GStreamer has a Jetson's decoder. Raises `LookonceError` if there is no GStreamer for Python."""
+    _, gst, _ = _libraries()
+    return all(gst.ElementFactory.find(name) for name in (pipelines.HARDWARE_DECODER, "nvvidconv"))
+
+
+def source_reader(source: Source) -> Reader:
+    """For a camera or a `gst:` pipeline, which is parsed now, so that a mistake in it is not retried for ever."""
+    pipeline = pipelines.for_source(source, hardware=has_hardware_decoder())
+    _parse(pipeline, source)
+    return partial(_read, pipeline, source, source.live)
+
+
+def file_reader(source: Source, path: Path) -> Reader:
+    return partial(_read_file, source, path, has_hardware_decoder())
+
+
+def _read_file(source: Source, path: Path, hardware: bool, stop: threading.Event) -> Generator[Capture, None, None]:
+    # FFmpeg says what the file is, which way up, and whether it is whole: GStreamer ends quietly where it is cut.
+    with open_video(path) as (container, stream):
+        fits = (stream.codec_context.name, stream.codec_context.pix_fmt) in _HARDWARE_FORMATS
+        degrees = next(map(clockwise_turn, container.decode(stream)), 0) if fits else 0
+    count = 0
+    if fits and is_whole(path):
+        try:
+            for capture in _read(pipelines.for_file(source, path, hardware=hardware), source, False, stop):
+                yield replace(capture, frame=partial(turned, capture.frame(), degrees))
+                count += 1
+        except CameraError:
+            if count:
+                raise
+    if not count and not stop.is_set():  # such as a size that the hardware refuses
+        yield from decode_file(path, source.yuv)
+
+
+def _read(
+    description: pipelines.Pipeline, source: Source, live: bool, stop: threading.Event
+) -> Generator[Capture, None, None]:
+    _, gst, _ = _libraries()
+    pipeline = _parse(description, source)
+    sink, counter = pipeline.get_by_name(pipelines.SINK), pipeline.get_by_name(pipelines.COUNTER)
+    timeout_s = source.timeout_s if live else _STUCK_FILE_S
+    accounted, first_ns = 0, None
+    try:
+        pipeline.set_state(gst.State.PLAYING)
+        heard_s = time.monotonic()
+        while not stop.is_set():
+            asked_s = time.monotonic()
+            sample = sink.emit("try-pull-sample", _POLL_NS)
+            # This also empties the bus, where messages would pile up.
+            if message := pipeline.get_bus().pop_filtered(gst.MessageType.ERROR):
+                raise _explain(message, source)
+            now_s = time.monotonic()
+            if sample is None:
+                if pipeline.get_state(0)[1] == gst.State.PLAYING and sink.get_property("eos"):
+                    return
+                # Nothing shows that a camera is there until its first key frame.
+                if now_s - heard_s > timeout_s + (0 if accounted or source.kind != "rtsp" else _waiting_s(pipeline)):
+                    raise CameraError.silent(timeout_s)
+                stop.wait(max(0.0, asked_s + _POLL_NS / 1e9 - now_s))  # a sink that has not started does not wait
+                continue
+            buffer, accounted = sample.get_buffer(), accounted + 1
+            frame, stamped = partial(_frame_of, sample, source.yuv), buffer.pts != gst.CLOCK_TIME_NONE
+            if live:
+                skipped = max(0, counter.get_property("stats").get_value("num-buffers") - accounted)
+                accounted += skipped
+                age_s = _age_s(pipeline, sample) if stamped else 0.0
+                if not buffer.has_flags(gst.BufferFlags.CORRUPTED):
+                    yield Capture(frame, now_s - age_s, skipped=skipped)
+            else:
+                first_ns = buffer.pts if first_ns is None else first_ns
+                yield Capture(frame, (buffer.pts - first_ns) / 1e9 if stamped else 0.0, (now_s - asked_s) * 1000)
+            heard_s = time.monotonic()
+    finally:
+        pipeline.set_state(gst.State.NULL)
+
+
+def _waiting_s(pipeline: Any) -> float:
+    """How much longer to wait for the first frame: an RTSP source has pads once the camera has begun to send."""
+    return _LONGEST_GOP_S if pipeline.get_by_name(pipelines.SOURCE).numsrcpads else 0.0
+
+
+def _parse(description: pipelines.Pipeline, source: Source) -> Any:
+    glib, gst, _ = _libraries()
+    try:
+        pipeline = gst.parse_launch_full(description.text, None, gst.ParseFlags.FATAL_ERRORS)
+    except glib.Error as error:
+        advice = "CSI cameras need a Jetson with nvidia-l4t-gstreamer"
+        if source.kind != "csi":
+            advice = (
+                "Check that its elements are installed (gst-inspect-1.0), and that it ends in raw video, with no sink"
+            )
+        raise LookonceError(
+            f"{source.label}: GStreamer cannot make the pipeline: {scrub(error.message, source.location)}. {advice}."
+        ) from None
+    for name, value in description.properties.items():
+        gst.util_set_object_arg(pipeline.get_by_name(pipelines.SOURCE), name, value)
+    return pipeline
+
+
+def _explain(message: Any, source: Source) -> CameraError:
+    _, gst, _ = _libraries()
+    error, details = message.parse_error()
+    if error.matches(gst.ResourceError.quark(), gst.ResourceError.NOT_AUTHORIZED):
+        return CameraError.bad_login()
+    if "not-negotiated" in (details or ""):
+        return CameraError("it has no such format, size and rate")
+    return CameraError(scrub(error.message, source.location).rstrip("."))
+
+
+def _age_s(pipeline: Any, sample: Any) -> float:
+    """How long ago the source stamped this frame. Stamps on some other clock count as no age."""
+    _, gst, _ = _libraries()
+    if (clock := pipeline.get_clock()) is None:
+        return 0.0
+    stamp_ns = pipeline.get_base_time() + sample.get_segment().to_running_time(gst.Format.TIME, sample.get_buffer().pts)
+    age_s = float(clock.get_time() - stamp_ns) / 1e9
+    return age_s if 0 <= age_s < _LONGEST_GOP_S else 0.0
+
+
+def _frame_of(sample: Any, yuv: str | None) -> Frame:
+    """The sample's pixels in their own format, copied once, since its buffer goes back to the camera."""
+    _, gst, video = _libraries()
+    buffer, info = sample.get_buffer(), video.VideoInfo.new_from_caps(sample.get_caps())
+    layout = video.buffer_get_video_meta(buffer) or info  # rows and planes may be padded
+    mapped, mapping = buffer.map(gst.MapFlags.READ)
+    if not mapped:
+        raise CameraError("a frame could not be read")
+    try:
+        data = bytes(mapping.data)
+    finally:
+        buffer.unmap(mapping)
+
+    form, pixel_bytes = _FORMATS[info.finfo.name]
+    height, width = info.height, info.width
+    if form in ("nv12", "yuyv"):
+        height, width = height & ~1 if form == "nv12" else height, width & ~1
+
+    def plane(index: int, rows: int) -> Any:
+        shape, strides = (rows, width, pixel_bytes), (layout.stride[index], pixel_bytes, 1)
+        pixels = np.ndarray(shape, np.uint8, data, layout.offset[index], strides)
+        return pixels if pixel_bytes > 1 else pixels[..., 0]
+
+    if form != "nv12":
+        pixels = plane(0, height)
+    elif (layout.offset[1] - layout.offset[0], layout.stride[1]) == (height * layout.stride[0], layout.stride[0]):
+        pixels = plane(0, height * 3 // 2)
+    else:
+        pixels = np.concatenate([plane(0, height), plane(1, height // 2)])
+    colours = info.colorimetry
+    matrix = "bt709" if colours.matrix == video.VideoColorMatrix.BT709 else "bt601"
+    # 1 is GST_VIDEO_COLOR_RANGE_0_255, whose name starts with a digit.
+    return with_yuv(Frame(pixels, form), yuv or matrix + ("-full" if colours.range == 1 else ""))

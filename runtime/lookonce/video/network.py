@@ -1,0 +1,139 @@
+"""RTSP and HTTP MJPEG cameras, through FFmpeg.
+
+One thread only receives, so nothing ever waits unseen in a socket: each packet's age is known, and a decoder that
+falls behind skips to the newest key frame instead of lagging ever more.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Generator
+from functools import partial
+from typing import Any
+
+import av
+
+from lookonce.video.capture import CameraError, Capture
+from lookonce.video.passwords import escape_password
+from lookonce.video.reader import BgrConverter
+from lookonce.video.source import Source
+
+MAX_LAG_S = 0.5
+_POLL_S = 0.1
+_LONGEST_GOP_S = 30.0
+_MAX_BACKLOG_PACKETS = 1000
+
+
+def read_network(source: Source, stop: threading.Event) -> Generator[Capture, None, None]:
+    """Frames from one connection. It starts at a key frame, since what decodes before one is partly made up."""
+    receiver, convert = _Receiver(source), BgrConverter(source.yuv)
+    receiver.start()
+    heard_s = shown_s = time.monotonic()
+    needs_key_frame, started, skipped = True, False, 0
+    try:
+        while not stop.is_set():
+            packet, arrived_s, passed_over = receiver.take()
+            now_s = time.monotonic()
+            if now_s - (heard_s if packet is None else now_s) > source.timeout_s:
+                raise CameraError.silent(source.timeout_s)
+            if now_s - shown_s > _LONGEST_GOP_S + source.timeout_s:
+                raise CameraError("data comes, but no frame can be decoded from it")
+            if packet is None:
+                continue
+            heard_s, skipped = now_s, skipped + passed_over
+            needs_key_frame = not packet.is_keyframe and (needs_key_frame or now_s - arrived_s > MAX_LAG_S)
+            if needs_key_frame:
+                skipped += started
+                continue
+            try:
+                frames = [frame for frame in receiver.decoder.decode(packet) if not frame.is_corrupt]
+            except av.FFmpegError:
+                skipped += started
+                continue
+            for frame in frames:
+                yield Capture(partial(convert, frame), arrived_s, (time.monotonic() - now_s) * 1000, skipped)
+                started, skipped, shown_s = True, 0, time.monotonic()
+    finally:
+        receiver.abandon()
+
+
+class _Receiver(threading.Thread):
+    """Owns the connection, and ends by FFmpeg's own time-out if it is abandoned while it waits."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(name=f"lookonce {source.label} receiver", daemon=True)
+        self.decoder: Any = None
+        self._source = source
+        self._packets: deque[tuple[Any, float]] = deque()
+        self._arrived = threading.Condition()
+        self._failure: CameraError | None = None
+        self._abandoned = False
+
+    def take(self) -> tuple[Any, float, int]:
+        """The next packet to decode (None if none comes soon), when it arrived, and how many were passed over."""
+        with self._arrived:
+            if not self._arrived.wait_for(lambda: self._packets or self._failure, _POLL_S):
+                return None, 0.0, 0
+            if self._failure and not self._packets:
+                raise CameraError(str(self._failure), self._failure.wait_s)
+            passed_over = max((i for i, (packet, _) in enumerate(self._packets) if packet.is_keyframe), default=0)
+            for _ in range(passed_over):
+                self._packets.popleft()
+            return *self._packets.popleft(), passed_over
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        self.join(0.2)  # a camera that is sending gets its TEARDOWN; it may allow few sessions
+
+    def run(self) -> None:
+        failure = CameraError("the stream ended")
+        try:
+            self._receive()
+        except CameraError as error:
+            failure = CameraError(str(error))
+        except av.FFmpegError as error:
+            failure = self._explain(error)
+        finally:
+            with self._arrived:
+                self._failure = failure
+                self._arrived.notify()
+
+    def _receive(self) -> None:
+        source = self._source
+        # PyAV's `timeout` would call into Python from FFmpeg, which crashes a process that is exiting.
+        # The smallest probe starts the stream at once: the decoder finds out the rest.
+        options = {"timeout": str(round(source.timeout_s * 1e6)), "probesize": "32", "fpsprobesize": "0"}
+        if source.kind == "rtsp":
+            # Over UDP, a key frame comes in one burst, and a late packet is waited for no longer than 0.1 s.
+            options |= {"rtsp_transport": source.transport, "allowed_media_types": "video"}
+            options |= {"buffer_size": str(2**22), "max_delay": "100000"}
+        scheme, rest = escape_password(source.location).split("://", 1)
+        form = "rtsp" if source.kind == "rtsp" else "mpjpeg"
+        with av.open(
+            f"{scheme.lower()}://{rest}", "r", form, container_options=options, metadata_errors="ignore"
+        ) as camera:
+            stream: Any = next(iter(camera.streams.video), None)
+            if stream is None or stream.codec_context is None:
+                raise CameraError("the camera sends no video that can be decoded")
+            self.decoder = stream.codec_context
+            self.decoder.thread_type = "SLICE"  # each frame thread would hold one frame back
+            for packet in camera.demux(stream):
+                if self._abandoned or not packet.size:
+                    return
+                if len(self._packets) >= _MAX_BACKLOG_PACKETS and not packet.is_keyframe:
+                    raise CameraError("the camera sends much faster than its video can be decoded")
+                with self._arrived:
+                    self._packets.append((packet, time.monotonic()))
+                    self._arrived.notify()
+
+    def _explain(self, error: Any) -> CameraError:
+        """From the error's number alone: its text holds the address, password and all."""
+        if isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
+            return CameraError.bad_login()
+        if isinstance(error, TimeoutError):
+            return CameraError.silent(self._source.timeout_s)
+        if isinstance(error, av.InvalidDataError):
+            return CameraError(f"the answer is not {'an RTSP' if self._source.kind == 'rtsp' else 'an MJPEG'} stream")
+        return CameraError(str(error.strerror))
