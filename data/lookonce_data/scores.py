@@ -104,15 +104,20 @@ def to_xywh(xyxy: NDArray[np.float32]) -> NDArray[np.float64]:
     return xywh
 
 
+def object_areas(samples: Sequence[Sample]) -> NDArray[np.float64]:
+    """Every box's area in pixels: its mask's, where COCO states one."""
+    xywh = to_xywh(np.concatenate([sample.xyxy for sample in samples]))
+    stated = np.concatenate([np.zeros(len(s.xyxy)) if s.area is None else s.area for s in samples])
+    return np.where((stated > 0) & (stated < 1e10), stated, xywh[:, 2] * xywh[:, 3])
+
+
 def _mean(precision: NDArray[Any]) -> float | None:
     known = precision[precision >= 0]
     return float(known.mean()) if known.size else None
 
 
 def _truth(samples: Sequence[Sample], num_classes: int) -> hotcoco.COCO:
-    xywh = to_xywh(np.concatenate([sample.xyxy for sample in samples]))
-    stated = np.concatenate([np.zeros(len(s.xyxy)) if s.area is None else s.area for s in samples])
-    area = np.where((stated > 0) & (stated < 1e10), stated, xywh[:, 2] * xywh[:, 3])
+    area = object_areas(samples)
     # COCO ignores an object outside the range of sizes, and whatever matches it: just what `difficult` asks.
     area[np.concatenate([sample.difficult for sample in samples])] = 1e11
     return hotcoco.COCO.from_arrays(
@@ -120,7 +125,7 @@ def _truth(samples: Sequence[Sample], num_classes: int) -> hotcoco.COCO:
         [{"id": index, "name": str(index)} for index in range(num_classes)],
         np.repeat(np.arange(len(samples)), [len(sample.xyxy) for sample in samples]),
         np.concatenate([sample.class_id for sample in samples]),
-        xywh,
+        to_xywh(np.concatenate([sample.xyxy for sample in samples])),
         area=area,
         iscrowd=np.concatenate([sample.crowd for sample in samples]),
     )
