@@ -23,7 +23,8 @@ def make_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
         """Take a YOLO detector to real time on NVIDIA Jetson and desktop GPUs."""
 
     for name in names:
-        app.command(name)(import_module(f"lookonce_cli.commands.{name}").command)
+        module = import_module(f"lookonce_cli.commands.{name}")
+        app.command(name, cls=getattr(module, "Command", None))(module.command)
     return app
 
 
