@@ -7,6 +7,7 @@ from lookonce_data.evaluation import EVAL_SETTINGS, Evaluation, detect_samples, 
 from lookonce_data.samples import Problem, Sample
 from lookonce_data.scores import ClassScore, Scores, score_detections
 from lookonce_data.splits import Split, calibration_splits, evaluation_split, picture_marks, training_splits
+from lookonce_data.yolo_config import read_class_names
 
 __all__ = [
     "EVAL_SETTINGS",
@@ -26,6 +27,7 @@ __all__ = [
     "match_classes",
     "open_dataset",
     "picture_marks",
+    "read_class_names",
     "score_detections",
     "training_splits",
 ]

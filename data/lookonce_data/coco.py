@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -86,16 +87,12 @@ def _read_file(path: Path) -> _File | None:
         names[category] = key(str(name).strip())
     # Roboflow adds the project as a parent category, which may have the name of a real one.
     used = {_id(record.get("category_id")) for record in annotations}
-    parents = {
-        parent
-        for record in stored["categories"]
-        if isinstance(parent := record.get("supercategory"), str) and parent != record["name"]
-    }
-    own_parents = {record["name"] for record in stored["categories"] if record.get("supercategory") == record["name"]}
-    for record in stored["categories"]:
-        is_root = record.get("supercategory") in (None, "", "none")
-        if is_root and record["name"] in parents | own_parents and _id(record["id"]) not in used:
-            del names[_id(record["id"]) or 0]
+    records = stored["categories"]
+    children = Counter(str(record.get("supercategory")) for record in records)
+    for record in records:
+        is_parent = children[str(record["name"])] > (record.get("supercategory") == record["name"])
+        if is_parent and (category_id := _id(record["id"])) is not None and category_id not in used:
+            names.pop(category_id, None)
     return _File(path, stored["images"], annotations, names)
 
 
@@ -124,8 +121,9 @@ def _named(tree: Tree, files: list[_File]) -> Iterable[tuple[str, _File]]:
     """Each file's split. Of rivals in one folder (train2014, train2017), the last by name is the plain `train`."""
     taken: set[tuple[Path, str]] = set()
     splits = [tree.split_of(file.path) for file in files]
+    are_parts = not any(splits) and len({file.path.parent for file in files}) == len(files)  # a folder a batch
     for file, split in sorted(zip(files, splits, strict=True), key=lambda pair: _preference(pair[0].path)):
-        if split is None and not any(splits) and len({other.path.parent for other in files}) == len(files):
+        if are_parts:
             yield UNSPLIT, file
         elif split is None or (file.path.parent, split) in taken:
             yield file.path.stem, file

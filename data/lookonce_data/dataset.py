@@ -50,8 +50,10 @@ class Dataset:
 
     def own_name(self, name: str) -> str | None:
         """The key in `splits` that `name` means, if any."""
-        usual = split_named(name) if is_split_name(name) else None
-        return next((own for own in self.splits if own == name), usual if usual in self.splits else None)
+        if name in self.splits or not is_split_name(name):
+            return name if name in self.splits else None
+        with_year = [own for own in self.splits if own.endswith(name) and name[-1].isdigit()]
+        return next((own for own in (*with_year, split_named(name)) if own in self.splits), None)
 
     @property
     def problems(self) -> tuple[Problem, ...]:
@@ -66,10 +68,20 @@ class Dataset:
         return tuple(self._findings.notes())
 
 
+def _without_unsplit(splits: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
+    """Beside named splits, `all` would mean two things: its own pictures become `train`, or else `other`."""
+    if len(splits) > 1 and (unsplit := splits.pop(UNSPLIT, None)):
+        named = {entry for entries in splits.values() for entry in entries}
+        if rest := [entry for entry in unsplit if entry not in named]:
+            splits.setdefault("other" if {"train", "trainval"} & set(splits) else "train", []).extend(rest)
+    return splits
+
+
 class _Splits(Mapping[str, Samples]):
     def __init__(self, entries: dict[str, list[Entry]], findings: Findings, progress: Progress) -> None:
+        entries = _without_unsplit({name: listing for name, listing in entries.items() if listing})
         names = [name for name in _USUAL_ORDER if name in entries] + sorted(set(entries) - set(_USUAL_ORDER))
-        self._entries = {name: entries[name] for name in names if entries[name]}
+        self._entries = {name: entries[name] for name in names}
         self._findings, self._progress = findings, progress
         self._samples: dict[Entry, Sample | None] = {}  # trainval shares its entries with train and val
         self._loaded: dict[str, Samples] = {}

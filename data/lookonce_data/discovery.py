@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from lookonce.errors import LookonceError
@@ -82,9 +83,9 @@ def _require_one_dataset(tree: Tree, config: Config) -> None:
 
 
 def _read_json(file: Path, findings: Findings) -> Contents | None:
-    """Its pictures are beside it or, as in the official layout, beside its folder."""
+    """Its pictures are beside it or, as in the official layout, beside its `annotations` folder."""
     tree = Tree(file.parent)
-    if not any(folder.pictures for folder in tree.folders):
+    if re.search("ann|label|json", file.parent.name.lower()) and not any(folder.pictures for folder in tree.folders):
         tree = Tree(file.parent.parent)
     contents = read_coco(tree, [file], findings)
     if contents is None:

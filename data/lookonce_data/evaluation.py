@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,8 +19,6 @@ from lookonce_data.dataset import Dataset
 from lookonce_data.samples import Sample
 from lookonce_data.scores import Scores, require_boxes, score_detections
 from lookonce_data.splits import evaluation_split
-
-log = logging.getLogger(__name__)
 
 EVAL_SETTINGS: Mapping[str, Any] = {"score": 0.001, "iou": 0.65, "max_detections": 300, "multi_label": True}
 """The `Detector` settings that mAP is usually quoted at: `Detector(bundle, **EVAL_SETTINGS)`."""
@@ -67,7 +64,8 @@ def evaluate(
         split: By default, as `evaluation_split` chooses.
         class_map: Dataset name → model name, or None to leave a class out, where names differ.
     """
-    chosen = evaluation_split(dataset, split, detector.bundle.origin.get("trained_on", ()))
+    marks = detector.bundle.origin.get("trained_on")
+    chosen = evaluation_split(dataset, split, list(map(str, marks)) if isinstance(marks, list) else ())
     model_id = match_classes(chosen.samples, dataset.class_names, detector.class_names, class_map)
     samples = [sample.with_classes(model_id) for sample in chosen.samples]
     require_boxes(samples, len(detector.class_names))

@@ -20,6 +20,7 @@ UNSPLIT = "all"
 
 _SPLIT = re.compile(r"(?<![a-z])(train[_-]?val|train|val|test)(?:ing|id|idation|set)?(?![a-z])")
 _MASKS = re.compile(r"segmentation|mask", re.IGNORECASE)
+_FEW_FOLDERS = 8
 _NOT_DATA = frozenset({"__MACOSX", "__pycache__", "node_modules", "site-packages"})
 
 
@@ -85,6 +86,11 @@ class Folder:
     def stems(self) -> dict[str, str]:
         """Each picture's stem → its name."""
         return {stem_of(name_key): name for name_key, name in reversed(self.pictures.items())}
+
+    @cached_property
+    def child_in_any_case(self) -> dict[str, str]:
+        """Each child's name in lower case → its name."""
+        return {child.lower(): child for child in self.children}
 
     def picture(self, written: str) -> str | None:
         """The picture of this name, or else of this stem."""
@@ -199,11 +205,12 @@ class Tree:
 
     def _holders(self, names: list[str], written_split: str | None, source: Path) -> list[Folder]:
         """The folders that have any of `names`, when no written folder helps."""
-        beside = self.folder(source.parent)
-        if all(map(beside.picture, names)):
-            return [beside]
-        stems = {*names, *map(stem_of, names)}
-        holders = dict.fromkeys(folder for stem in sorted(stems) for folder in self._by_stem.get(stem, ()))
+        # Where every clip has a 0001.jpg, asking each folder about each name would take quadratic time.
+        nearby = self._by_ancestor.get(source.parent.parent, [])
+        holders = [folder for folder in nearby if len(nearby) <= _FEW_FOLDERS and any(map(folder.picture, names))]
+        if not any(all(map(folder.picture, names)) and not _MASKS.search(folder.path.name) for folder in holders):
+            stems = sorted({*names, *map(stem_of, names)})
+            holders = list(dict.fromkeys(folder for stem in stems for folder in self._by_stem.get(stem, ())))
         return [folder for folder in holders if written_split in (None, self.split_of(folder.path) or written_split)]
 
     def _only_other(self, name: str, home: Folder) -> Folder | None:
@@ -221,6 +228,14 @@ class Tree:
                 parts = tuple(map(key, folder.path.parts))
                 for start in range(len(parts)):
                     index[parts[start:]].append(folder)
+        return index
+
+    @cached_property
+    def _by_ancestor(self) -> dict[Path, list[Folder]]:
+        index = defaultdict(list)
+        for folder in self.folders:
+            for ancestor in (folder.path, *folder.path.parents) if folder.pictures else ():
+                index[ancestor].append(folder)
         return index
 
     @cached_property

@@ -27,7 +27,7 @@ class UnreadableError(LookonceError):
 
     def __init__(self, file: Path, line: int | None, message: str) -> None:
         self.problem = Problem(file, line, message)
-        super().__init__(f"{self.problem}. Mend the file, or export it again.")
+        super().__init__(f"{self.problem}. Check the file, or export it again.")
 
 
 def read_bytes(path: Path, limit_bytes: int) -> bytes:

@@ -1,8 +1,8 @@
 """Which pictures each command uses when it is not told. The rules stand here and nowhere else.
 
 - Training learns from `train` (else `trainval`, else the only split but `test`) and validates on `val`.
-- With no `val`, about 15% of the training pictures are held out. A picture's name alone decides, so the choice is
-  the same on every machine, and stays as pictures are added.
+- With no `val`, about 15% of the training pictures are held out, and never under 10%. The pictures' names decide,
+  so the choice is the same on every machine, and all but the same as pictures are added.
 - Calibration takes its scales from training's pictures and judges on validation's. It never uses one of `test`.
 - Scoring uses `val`, else `test`, else every picture. If the model learnt from some of those, it uses the pictures
   that training held out.
@@ -107,10 +107,10 @@ def picture_marks(samples: Iterable[Sample]) -> list[str]:
 def hold_out(samples: Samples) -> tuple[Samples, Samples]:
     """(kept, held out). Nothing is held out only if all pictures are copies of one."""
     draws = [_draw(sample) for sample in samples]
-    labelled = [draw for draw, sample in zip(draws, samples, strict=True) if len(sample.xyxy)] or draws
-    bar = max(HELD_OUT_SHARE, min(labelled))  # a small set still gives up one picture...
-    if bar >= max(labelled):
-        bar = min(labelled) if min(labelled) < max(labelled) else -1  # ...and keeps one
+    labelled = sorted([draw for draw, sample in zip(draws, samples, strict=True) if len(sample.xyxy)] or draws)
+    bar = max(HELD_OUT_SHARE, labelled[len(labelled) // 10])  # by chance, a small set could give up too few...
+    if bar >= labelled[-1]:  # ...or all
+        bar = labelled[0] if labelled[0] < labelled[-1] else -1
     return (
         tuple(sample for draw, sample in zip(draws, samples, strict=True) if draw > bar),
         tuple(sample for draw, sample in zip(draws, samples, strict=True) if draw <= bar),

@@ -64,10 +64,12 @@ def _read_folder(tree: Tree, folder: Folder, class_ids: dict[str, int], findings
 
     # Files get renamed in pairs while the filename field stays, so that field is only a second choice.
     source, split = parsed[0][2].file, tree.split_of(folder.path)
-    pictures = tree.find_pictures([stem for stem, _, _ in parsed], source, split)
+    here = folder.path.relative_to(tree.root)  # the pictures' folders may mirror these
+    pictures = tree.find_pictures([f"{here}/{stem}" for stem, _, _ in parsed], source, split)
     lost = [index for index, picture in enumerate(pictures) if picture is None]
+    fields = ["/".join((str(here), *written_parts(parsed[index][1])[-1:])) for index in lost]
     taken = set(pictures)
-    for index, picture in zip(lost, tree.find_pictures([parsed[i][1] for i in lost], source, split), strict=True):
+    for index, picture in zip(lost, tree.find_pictures(fields, source, split), strict=True):
         if picture not in taken:
             pictures[index] = picture
             taken.add(picture)

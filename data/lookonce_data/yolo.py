@@ -67,8 +67,8 @@ def _label_candidates(tree: Tree, path: Path) -> Iterator[Folder]:
     """`labels` in place of `images`, then the pictures' own folder, then `labels` further up or inside."""
 
     def under(parent: Path, *steps: str) -> Iterator[Folder]:
-        for child in tree.folder(parent).children:
-            if child.lower() in _LABEL_FOLDERS and (found := parent.joinpath(child, *steps)).is_dir():
+        for child in map(tree.folder(parent).child_in_any_case.get, _LABEL_FOLDERS):
+            if child and (found := parent.joinpath(child, *steps)).is_dir():
                 yield tree.folder(found)
 
     for seen in dict.fromkeys([path, path.resolve()]):

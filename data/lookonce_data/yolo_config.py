@@ -65,7 +65,22 @@ def class_names(tree: Tree, config: Config | None) -> tuple[str, ...] | None:
         config = config or next((Config.read(file) for file in above if file.is_file()), None)
     if config is None or "names" not in config.fields:
         return None
-    stored, file = config.fields["names"], config.file
+    return _names_in(config)
+
+
+def read_class_names(file: Path) -> tuple[str, ...]:
+    """The class names in a dataset's YAML or, for any other suffix, in a text file with a name a line."""
+    if file.suffix.lower() not in (".yaml", ".yml"):
+        names = _read_names(file)
+    else:
+        names = _names_in(config) if (config := Config.read(file)) else ()
+    if not names:
+        raise LookonceError(f"{file} has no class names; expected a name a line, or a YAML with `names: [cat, dog]`.")
+    return names
+
+
+def _names_in(config: Config) -> tuple[str, ...]:
+    stored, file = config.fields.get("names"), config.file
     if isinstance(stored, str) and (beside := _resolve(config, stored)) and beside.is_file():
         stored = list(_read_names(beside))
     if isinstance(stored, dict):
