@@ -147,3 +147,15 @@ def prune(graph: GraphProto) -> None:
 def declare(value: onnx.ValueInfoProto, shape: Sequence[int | str], element: int = TensorProto.FLOAT) -> None:
     """Set the type of a graph's input or output."""
     value.type.CopyFrom(helper.make_tensor_type_proto(element, shape))
+
+
+def bypass(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
+    """Connect the readers of each node, given in running order, straight to its first input."""
+    sources: dict[str, str] = {}
+    for node in nodes:
+        sources[node.output[0]] = sources.get(node.input[0], node.input[0])
+    for node in graph.node:
+        node.input[:] = [sources.get(name, name) for name in node.input]
+        if node.output[0] in sources:  # pruned below, unless it writes the graph's output
+            node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output[:1], node.name))
+    prune(graph)
