@@ -1,0 +1,140 @@
+"""The training loop, for detectors and classifiers alike."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from lookonce.errors import LookonceError
+from lookonce.progress import Progress
+from lookonce_train.batches import MakeBatch, batches, steps_an_epoch
+from lookonce_train.checkpoint import MODEL, Identity
+from lookonce_train.keeper import Keeper, Position, Validation, read_position
+from lookonce_train.machine import Machine
+from lookonce_train.optimiser import Average, Optimiser
+from lookonce_train.recipes import Recipe
+from lookonce_train.runs import Run
+from lookonce_train.schedule import Schedule
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is learnt, and from what."""
+
+    identity: Identity
+    network: nn.Module
+    objective: nn.Module  # holds `network`; maps a batch to the loss's terms by name
+    make_batch: MakeBatch
+    pictures: int
+    validation: Validation | None
+    pretrained: bool  # whether the trunk starts from learnt weights
+    frozen: tuple[nn.Module, ...] = ()
+    illustrate: Callable[[nn.Module], None] | None = None  # draws what the final weights do
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """A finished run."""
+
+    path: Path
+    epochs: float
+    seconds: float
+    accuracy: Mapping[str, float]  # of the kept weights on the validation pictures; empty without those
+    leads: bool = True  # False in all but the first of torchrun's processes, which alone validates and writes
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / MODEL
+
+
+def fit(task: Task, recipe: Recipe, run: Run, machine: Machine, started: float, progress: Progress) -> TrainResult:
+    """Train to the end of the schedule, from the start or from `run.last`. `started` is a `time.monotonic()`."""
+    settings, network = run.settings, task.network
+    recipe = replace(recipe, lr=settings.lr or recipe.lr)
+    batch = settings.batch or min(
+        task.pictures, recipe.gpu_batch if machine.device.type == "cuda" else recipe.cpu_batch
+    )
+    run = replace(run, settings=replace(settings, batch=batch))  # so that it resumes alike on another device
+    epoch_steps = steps_an_epoch(task.pictures, batch, machine)
+    total_steps = None if settings.minutes else (settings.epochs or recipe.epochs) * epoch_steps
+    schedule = Schedule(total_steps, (settings.minutes or 0) * 60, started)
+
+    network.to(machine.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    for layer in task.frozen:
+        layer.eval().requires_grad_(False)
+    average = Average(network)
+    optimiser = Optimiser(network, recipe, task.pretrained)
+    scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.half == torch.float16)
+    at = Position()
+    if run.last:
+        run.require_same_data(task.identity)
+        at = read_position(run, network, average, optimiser, schedule)
+        log.info("Resuming at step %d, epoch %.1f.", at.step, at.step / epoch_steps)
+    if machine.leaders(at.step) != at.step:
+        raise LookonceError(f"{run.folder} differs between the machines. To resume, copy it to each, or share it.")
+    objective = machine.share_gradients(task.objective)
+
+    if machine.leads:
+        run.create()
+        length = f"{settings.minutes:g} minutes" if total_steps is None else f"{total_steps // epoch_steps} epochs"
+        name, (height, width) = task.identity.architecture.name, task.identity.size
+        log.info(
+            "Training %s at %dx%d on %d pictures for %s (%s).", name, height, width, task.pictures, length, machine
+        )
+    keeper = Keeper(
+        run.folder,
+        task.identity,
+        task.validation,
+        network,
+        average,
+        optimiser,
+        schedule,
+        at,
+        epoch_steps,
+        machine.leads,
+    )
+    loader = batches(task.make_batch, task.pictures, batch, settings.seed, at.step, schedule.at, machine)
+    schedule.begin(at.fraction, at.seconds)
+
+    with closing(keeper), closing(loader):
+        while at.fraction < 1:
+            began = time.monotonic()
+            tensors = next(loader)
+            # Dropout too depends only on the seed and the step, so a resumed run goes on as if never stopped.
+            machine.seed(int(np.random.default_rng([settings.seed, at.step, machine.rank, 2]).integers(2**63)))
+            with machine.autocast():
+                terms = objective(*tensors)
+            stacked = torch.stack(list(terms.values()))
+            scaler.scale(stacked.sum() * recipe.loss_scale).backward()
+
+            losses = dict(zip(terms, machine.mean(stacked.detach().clone()), strict=True))
+            if not math.isfinite(sum(losses.values())):
+                keeper.keep_last_good()
+                raise LookonceError(
+                    f"The loss is {sum(losses.values())} at step {at.step + 1}, so training stopped. "
+                    f"{run.folder / MODEL} has the last good weights. Start again with --lr under {recipe.lr:g}."
+                )
+            average.update(at.step)  # before the step: it holds only weights that have given a finite loss
+            lr_share = recipe.lr_share(at.fraction)
+            optimiser.step(lr_share, scaler)
+
+            at.step += 1
+            reserved_s = keeper.finishing_s((time.monotonic() - began) / batch)
+            at.fraction = machine.leaders(schedule.advance(at.step, reserved_s))
+            if machine.leads:
+                keeper.after_step(losses, recipe.lr * lr_share)
+                progress("Training", at.fraction, 1)
+        if machine.leads and task.illustrate:
+            task.illustrate(keeper.best_network())
+    return TrainResult(run.folder, at.step / epoch_steps, schedule.elapsed_s, at.best, machine.leads)

@@ -1,0 +1,62 @@
+"""How models are trained: the optimiser, its schedule and the augmentation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from lookonce_train.models.architecture import Architecture
+
+
+@dataclass(frozen=True)
+class Recipe:
+    optimiser: Literal["sgd", "adamw"]
+    lr: float  # at the peak
+    weight_decay: float
+    lr_curve: tuple[tuple[float, float], ...]  # (share of the run, share of `lr`), joined by straight lines
+    epochs: int
+    cpu_batch: int
+    gpu_batch: int
+    max_gradient_norm: float
+    loss_scale: float = 1.0
+    pretrained_lr_share: float = 1.0  # of `lr`, for a trunk that does not start from random weights
+    muon_rate: float = 0.0
+
+    def lr_share(self, fraction: float) -> float:
+        """The share of the peak learning rate when this fraction of the run is done."""
+        return float(np.interp(fraction, *zip(*self.lr_curve, strict=True)))
+
+
+PAPER = Recipe(
+    optimiser="sgd",
+    lr=1e-2,
+    weight_decay=5e-4,
+    # Of 135 epochs: up from 1e-3 in the first 5, 1e-2 to the 75th, then 1e-3 for 30 and 1e-4 for 30.
+    lr_curve=((0, 0.1), (5 / 135, 1), (75 / 135, 1), (75 / 135, 0.1), (105 / 135, 0.1), (105 / 135, 0.01), (1, 0.01)),
+    epochs=135,
+    cpu_batch=64,
+    gpu_batch=64,
+    max_gradient_norm=10.0,  # not in the paper, which says that this rate often diverges
+    loss_scale=0.5,  # darknet's gradient leaves out the square's factor 2, and these rates are darknet's
+)
+
+QUICK = Recipe(
+    optimiser="adamw",
+    lr=2e-3,
+    weight_decay=0.05,
+    lr_curve=((0, 0.05), (0.04, 1), (0.4, 1), (1, 0.01)),
+    epochs=100,
+    cpu_batch=8,  # a CPU is no faster per picture on more, and more steps learn more
+    gpu_batch=32,
+    max_gradient_norm=10.0,
+    pretrained_lr_share=0.5,
+)
+
+RECIPES = {"paper": PAPER, "quick": QUICK}
+
+
+def default_recipe(architecture: Architecture) -> str:
+    """The paper's for its own trunks. A timm backbone is fine-tuned, which takes a fraction of the steps."""
+    return "quick" if architecture.backbone else "paper"
