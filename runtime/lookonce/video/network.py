@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Generator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 
@@ -34,16 +34,17 @@ def read_network(source: Source, stop: threading.Event) -> Generator[Capture, No
     needs_key_frame, started, skipped = True, False, 0
     try:
         while not stop.is_set():
-            packet, arrived_s, passed_over = receiver.take()
+            arrival, passed_over = receiver.take()
             now_s = time.monotonic()
-            if now_s - (heard_s if packet is None else now_s) > source.timeout_s:
+            if arrival is None and now_s - heard_s > source.timeout_s:
                 raise CameraError.silent(source.timeout_s)
             if now_s - shown_s > _LONGEST_GOP_S + source.timeout_s:
                 raise CameraError("data comes, but no frame can be decoded from it")
-            if packet is None:
+            if arrival is None:
                 continue
+            packet, captured_s, whole_s = arrival
             heard_s, skipped = now_s, skipped + passed_over
-            needs_key_frame = not packet.is_keyframe and (needs_key_frame or now_s - arrived_s > MAX_LAG_S)
+            needs_key_frame = not packet.is_keyframe and (needs_key_frame or now_s - whole_s > MAX_LAG_S)
             if needs_key_frame:
                 skipped += started
                 continue
@@ -53,10 +54,16 @@ def read_network(source: Source, stop: threading.Event) -> Generator[Capture, No
                 skipped += started
                 continue
             for frame in frames:
-                yield Capture(partial(convert, frame), arrived_s, (time.monotonic() - now_s) * 1000, skipped)
+                yield Capture(partial(convert, frame), captured_s, (time.monotonic() - now_s) * 1000, skipped)
                 started, skipped, shown_s = True, 0, time.monotonic()
     finally:
         receiver.abandon()
+
+
+class _Arrival(NamedTuple):
+    packet: Any
+    captured_s: float  # when its first bytes came
+    whole_s: float  # when it could be decoded
 
 
 class _Receiver(threading.Thread):
@@ -66,22 +73,22 @@ class _Receiver(threading.Thread):
         super().__init__(name=f"lookonce {source.label} receiver", daemon=True)
         self.decoder: Any = None
         self._source = source
-        self._packets: deque[tuple[Any, float]] = deque()
+        self._packets: deque[_Arrival] = deque()
         self._arrived = threading.Condition()
         self._failure: CameraError | None = None
         self._abandoned = False
 
-    def take(self) -> tuple[Any, float, int]:
-        """The next packet to decode (None if none comes soon), when it arrived, and how many were passed over."""
+    def take(self) -> tuple[_Arrival | None, int]:
+        """The next packet to decode (None if none comes soon), and how many were passed over."""
         with self._arrived:
             if not self._arrived.wait_for(lambda: self._packets or self._failure, _POLL_S):
-                return None, 0.0, 0
+                return None, 0
             if self._failure and not self._packets:
                 raise CameraError(str(self._failure), self._failure.wait_s)
-            passed_over = max((i for i, (packet, _) in enumerate(self._packets) if packet.is_keyframe), default=0)
+            passed_over = max((i for i, each in enumerate(self._packets) if each.packet.is_keyframe), default=0)
             for _ in range(passed_over):
                 self._packets.popleft()
-            return *self._packets.popleft(), passed_over
+            return self._packets.popleft(), passed_over
 
     def abandon(self) -> None:
         self._abandoned = True
@@ -119,14 +126,19 @@ class _Receiver(threading.Thread):
                 raise CameraError("the camera sends no video that can be decoded")
             self.decoder = stream.codec_context
             self.decoder.thread_type = "SLICE"  # each frame thread would hold one frame back
+            # FFmpeg knows that one of these frames is whole only when the next begins.
+            held_back = self.decoder.name in ("h264", "hevc")
+            previous_s = time.monotonic()
             for packet in camera.demux(stream):
+                now_s = time.monotonic()
                 if self._abandoned or not packet.size:
                     return
                 if len(self._packets) >= _MAX_BACKLOG_PACKETS and not packet.is_keyframe:
                     raise CameraError("the camera sends much faster than its video can be decoded")
                 with self._arrived:
-                    self._packets.append((packet, time.monotonic()))
+                    self._packets.append(_Arrival(packet, previous_s if held_back else now_s, now_s))
                     self._arrived.notify()
+                previous_s = now_s
 
     def _explain(self, error: Any) -> CameraError:
         """From the error's number alone: its text holds the address, password and all."""
