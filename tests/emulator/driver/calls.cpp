@@ -130,3 +130,6 @@ EXPORT CUresult cuGetProcAddress(const char* name, void** function, int, cuuint6
         *status = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     return CUDA_SUCCESS;
 }
+
+// CUDA's runtime library starts here. With this answer, torch quietly stays on the CPU.
+EXPORT CUresult cuGetExportTable(const void**, const CUuuid*) { return CUDA_ERROR_NO_DEVICE; }

@@ -22,6 +22,7 @@ namespace {
 constexpr unsigned MAX_THREADS = 1024;
 
 // GCC's own setjmp saves three words and no signal mask: a hundred times quicker than swapcontext.
+// Its users are `noipa`, or their callers would assume that some registers survive.
 using Jump = void* [5];
 
 struct Fiber {
@@ -54,9 +55,9 @@ emu::Votes votes, barrier_result;
 Failure thread_fault;
 const void* fault_address;
 
-[[noreturn]] __attribute__((noinline)) void jump(Jump target) { __builtin_longjmp(target, 1); }
+[[noreturn]] __attribute__((noipa)) void jump(Jump target) { __builtin_longjmp(target, 1); }
 
-__attribute__((noinline)) void switch_to(Jump target, Jump from) {
+__attribute__((noipa)) void switch_to(Jump target, Jump from) {
     if (!__builtin_setjmp(from)) jump(target);
 }
 
@@ -67,7 +68,7 @@ void fiber_main() {
     jump(scheduler);
 }
 
-__attribute__((noinline)) void create_fiber() {
+__attribute__((noipa)) void create_fiber() {
     void* stack = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     fibers.push_back({{}, (uintptr_t)stack});

@@ -122,9 +122,7 @@ class ExecutionContext:
         weakref.finalize(self, driver().cuMemFree_v2, ctypes.c_uint64(scratch)).atexit = False
         self._addresses = {}
         self._input_shapes = {
-            name: tuple(tensor["shape"])
-            for name, tensor in self._tensors.items()
-            if tensor["mode"] == "INPUT"
+            name: tuple(tensor["shape"]) for name, tensor in self._tensors.items() if tensor["mode"] == "INPUT"
         }
         self._shapes_of_last_run = None
 

@@ -32,10 +32,7 @@ def sections(cubin):
     entry_bytes, count, names_index = struct.unpack_from("<HHH", cubin, 0x3A)
     entries = [struct.unpack_from("<I20xQQ", cubin, table + i * entry_bytes) for i in range(count)]
     names = cubin[entries[names_index][1] :]
-    return {
-        names[name : names.index(0, name)].decode(): cubin[start : start + size]
-        for name, start, size in entries
-    }
+    return {names[name : names.index(0, name)].decode(): cubin[start : start + size] for name, start, size in entries}
 
 
 def kernel_table(cubin):

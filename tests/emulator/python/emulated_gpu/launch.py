@@ -27,9 +27,7 @@ def find_tool(name):
 
 def find_headers(nvcc):
     """Ask nvcc, since it may be a link or a wrapper far from its toolkit."""
-    steps = subprocess.run(
-        [nvcc, "--dryrun", "-cubin", "none.cu"], capture_output=True, text=True, check=True
-    )
+    steps = subprocess.run([nvcc, "--dryrun", "-cubin", "none.cu"], capture_output=True, text=True, check=True)
     included = re.search(r'INCLUDES="-I([^"]+)"', steps.stderr)
     return Path(included[1] if included else "/usr/include").resolve()
 

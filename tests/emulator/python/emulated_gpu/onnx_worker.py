@@ -18,9 +18,7 @@ _turn = threading.Lock()
 def _worker():
     command = [sys.executable, "-m", "emulated_gpu.onnx_worker"]
     # In a session of its own, so that Ctrl-C reaches the program alone.
-    process = subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
-    )
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
     atexit.register(_stop, process)
     return process
 
