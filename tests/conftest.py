@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("tests.bundles", "tests.detector_contract", "tests.postprocess_contract")
+
 ROOT = Path(__file__).resolve().parents[1]
 
 

@@ -4,6 +4,8 @@ import logging
 import os
 import sys
 from importlib import import_module
+from io import TextIOWrapper
+from typing import cast
 
 import typer
 
@@ -39,6 +41,7 @@ class _Notes(logging.Handler):
 
 def main() -> None:
     logging.basicConfig(level=logging.INFO, handlers=[_Notes()])
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
     named = tuple(name for name in sys.argv[1:2] if name in COMMANDS)
     try:
         make_app(named or COMMANDS)()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import json
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -53,7 +54,7 @@ class Bundle:
             )
         try:
             require_whole("Its size in bytes", manifest.stat().st_size, 0, MAX_MANIFEST_BYTES)
-            stored = json.loads(manifest.read_bytes())
+            stored = json.loads(manifest.read_bytes(), parse_float=_finite, parse_constant=_finite)
             version = stored["format_version"]
             require_whole("format_version", version, 1, 2**31)
             if version <= FORMAT_VERSION:
@@ -166,3 +167,9 @@ class Bundle:
             "calibration": dict(self.calibration),
         }
         atomic.write_file(self.path / MANIFEST, json.dumps(manifest, indent=2, allow_nan=False).encode() + b"\n")
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args
 
@@ -35,7 +34,7 @@ def require_choice(name: str, value: object, choices: tuple[object, ...]) -> Non
 
 def require_whole(name: str, value: Any, low: int, high: int) -> None:
     """Refuse a `value` that is not an integer from `low` to `high`."""
-    fits = hasattr(value, "__index__") and low <= value <= high
+    fits = hasattr(value, "__index__") and not isinstance(value, bool) and low <= value <= high
     _require(fits, f"{name} is {value!r}; expected a whole number from {low} to {high:,}.")
 
 
@@ -72,7 +71,7 @@ class InputSpec:
         require_choice("align", self.align, get_args(Align))
         require_choice("rounding", self.rounding, get_args(Rounding))
         require_choice("channels", self.channels, get_args(Channels))
-        _require(0 < self.scale < math.inf, f"scale is {self.scale!r}; expected a positive number.")
+        _require(0 < self.scale <= 256, f"scale is {self.scale!r}; expected a number above 0, up to 256.")
 
 
 @dataclass(frozen=True)

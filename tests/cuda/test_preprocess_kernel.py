@@ -54,8 +54,9 @@ def test_bgr_of_any_size_is_within_a_level_of_opencv(gpu, name):
 @pytest.mark.parametrize("size", [(2, 2), (54, 70), (432, 768)])
 def test_yuv_with_padded_rows(gpu, size, matrix, full_range):
     rig, (height, width) = rig_for(LEVELS), size
-    check(rig, Frame(noise(height * 3 // 2, width + 10)[:, :width], "nv12", matrix, full_range))
-    check(rig, Frame(noise(height, width + 10, 2)[:, :width], "yuyv", matrix, full_range))
+    levels = 2  # one from OpenCV's three-digit coefficients, and one from rounding the blend of such pixels
+    check(rig, Frame(noise(height * 3 // 2, width + 10)[:, :width], "nv12", matrix, full_range), levels=levels)
+    check(rig, Frame(noise(height, width + 10, 2)[:, :width], "yuyv", matrix, full_range), levels=levels)
 
 
 @pytest.mark.parametrize("size", [(37, 53), (432, 768)])

@@ -158,7 +158,7 @@ __device__ __forceinline__ void decode(const Settings* __restrict__ settings, co
 }
 
 #define DECODE_KERNEL(name, T)                                                                                \
-    extern "C" __global__ void __launch_bounds__(DECODE_THREADS)                                              \
+    extern "C" __global__ void __launch_bounds__(DECODE_THREADS, 1024 / DECODE_THREADS)                      \
         name(const Settings* __restrict__ settings, const Head* __restrict__ head, const T* __restrict__ output, \
              Key* __restrict__ keys, int* __restrict__ counts, float4* __restrict__ boxes) {                  \
         decode(settings, head, output, keys, counts, boxes);                                                  \

@@ -102,18 +102,35 @@ def new_stream() -> Any:
     return cuda.Stream(int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
 
 
-def new_signal() -> Any:
-    """An event for ordering only: one that keeps the time costs more."""
+def new_event() -> Any:
+    """For ordering only: an event that keeps the time costs more."""
     return cuda.Event(cuda.event_flags.DISABLE_TIMING)
 
 
-def record_for_host(event: Any, stream: Any) -> None:
-    """Record an event that the host can wait for, even from inside a captured graph."""
-    if checked(driver.cuStreamIsCapturing(stream.handle)) == driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE:
-        event.record(stream)
-    else:
-        external = int(driver.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL)
-        checked(driver.cuEventRecordWithFlags(event.handle, stream.handle, external))
+class Signal:
+    """An event from cuda-bindings, since pycuda's cannot be recorded on a foreign stream, or inside a graph."""
+
+    def __init__(self) -> None:
+        self._event = checked(driver.cuEventCreate(int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
+        weakref.finalize(self, driver.cuEventDestroy, self._event).atexit = False
+
+    def record(self, stream_handle: int) -> Signal:
+        checked(driver.cuEventRecord(self._event, stream_handle))
+        return self
+
+    def record_for_host(self, stream: Any) -> None:
+        """As `record`, but the host can wait for it even if the stream is being captured into a graph."""
+        idle = driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+        capturing = checked(driver.cuStreamIsCapturing(stream.handle)) != idle
+        flags = int(driver.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL) if capturing else 0
+        checked(driver.cuEventRecordWithFlags(self._event, stream.handle, flags))
+
+    def hold_back(self, stream: Any) -> None:
+        """Make the stream's later work wait for what was recorded."""
+        checked(driver.cuStreamWaitEvent(stream.handle, self._event, 0))
+
+    def wait(self) -> None:
+        checked(driver.cuEventSynchronize(self._event))
 
 
 class Graph:

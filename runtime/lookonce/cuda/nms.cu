@@ -94,7 +94,7 @@ __device__ __forceinline__ float to_frame(float value, float offset, float gain,
 
 // `kept_*` is scratch. `found_*` is the result, in mapped host memory, so only kept boxes cross the bus.
 // Each has `capacity` places a picture.
-extern "C" __global__ void __launch_bounds__(NMS_THREADS)
+extern "C" __global__ void __launch_bounds__(NMS_THREADS, 1)
     nms(const Settings* __restrict__ settings, const Picture* __restrict__ pictures, const Key* __restrict__ keys,
         int* __restrict__ counts, const float4* __restrict__ boxes, float4* kept_boxes, int* kept_groups,
         float4* __restrict__ found_boxes, float* __restrict__ found_scores, long long* __restrict__ found_classes,
@@ -117,7 +117,7 @@ extern "C" __global__ void __launch_bounds__(NMS_THREADS)
     const int total = counts[image], considered = min(total, capacity);
     const bool suppresses = wanted.iou <= 1.f;
     const unsigned lanes_below = (1u << lane) - 1;
-    Key high = make_key(INFINITY, 0);
+    Key high = INFINITE_KEY;
     int kept = 0;
 
     for (int seen = 0; seen < considered && kept < wanted.max_detections;) {

@@ -53,6 +53,7 @@ struct Level {
 // better score or, of equal scores, an earlier index. Keys are unique, so arrival order never matters.
 typedef unsigned long long Key;
 
+constexpr Key INFINITE_KEY = 0x7f800000ull << 32;  // above every candidate
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
 
 __device__ __forceinline__ Key make_key(float score, int index) {

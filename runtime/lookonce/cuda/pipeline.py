@@ -11,7 +11,7 @@ from time import perf_counter
 import pycuda.driver as cuda
 
 from lookonce.backend import Pending
-from lookonce.cuda.gpu import Gpu, Graph, new_signal, new_stream, record_for_host
+from lookonce.cuda.gpu import Gpu, Graph, Signal, new_event, new_stream
 from lookonce.cuda.kernels import Kernels, Results
 from lookonce.cuda.network import Network
 from lookonce.cuda.upload import Upload
@@ -29,7 +29,7 @@ class _Slot:
     def __init__(self, gpu: Gpu, spec: ModelSpec, network: Network, kernels: Kernels, upload: Upload) -> None:
         self.upload = upload
         self.results = Results(gpu, spec, network.batch)
-        self.frames_read, self.done = new_signal(), new_signal()
+        self.frames_read, self.done = Signal(), new_event()
         self.stages: dict[str, Callable[[], None]] = {
             "preprocess": partial(kernels.preprocess, upload, network.input),
             "network": network.enqueue,
@@ -41,7 +41,7 @@ class _Slot:
 
     def _enqueue(self) -> None:
         self.stages["preprocess"]()
-        record_for_host(self.frames_read, self._stream)
+        self.frames_read.record_for_host(self._stream)
         self.stages["network"]()
         self.stages["nms"]()
 
@@ -86,7 +86,7 @@ class Pipeline:
         slot.upload.send(frames, selection)
         found = slot.launch(len(frames))
         if slot.upload.borrows:
-            slot.frames_read.synchronize()
+            slot.frames_read.wait()
 
         def collect() -> list[Detections]:
             if not found:

@@ -10,7 +10,7 @@ import pycuda.driver as cuda
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
-from lookonce.cuda.gpu import Gpu, checked, new_signal
+from lookonce.cuda.gpu import Gpu, Signal, new_event
 from lookonce.cuda.network import Tensor
 from lookonce.cuda.parameters import PICTURE, SETTINGS, Sampling, pack_picture, pack_settings, picture_bytes, sampling
 from lookonce.errors import InvalidValueError
@@ -47,7 +47,7 @@ class Upload:
         self._in_block: dict[int, bytes] = {}  # offset → what the device has there
         self._selected: tuple[Selection, int] | None = None
         self._rooms: list[_Room | None] = [None] * batch
-        self._copied, self._produced = new_signal(), new_signal()
+        self._copied, self._produced = new_event(), Signal()
         self._copying = False
         self.pictures_address = self._device_block.address
         self.settings_address = self._device_block.address + self._settings_offset
@@ -103,8 +103,7 @@ class Upload:
         if status != driver.CUresult.CUDA_SUCCESS or owner != self._gpu.ordinal:
             raise InvalidValueError(f"The frame is not in the memory of cuda:{self._gpu.ordinal}. Move it there.")
         # Wait for whatever is still writing it. torch names no stream, and works on the default one.
-        checked(driver.cuEventRecord(self._produced.handle, interface.get("stream") or _DEFAULT_STREAM))
-        self._compute_stream.wait_for_event(self._produced)
+        self._produced.record(interface.get("stream") or _DEFAULT_STREAM).hold_back(self._compute_stream)
         return address, _reachable(interface["shape"], interface.get("strides") or _packed_strides(interface["shape"]))
 
     def _stage(self, image: int, pixels: Pixels, reads: Sampling) -> Located:
