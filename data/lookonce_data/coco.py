@@ -12,10 +12,11 @@ from typing import Any
 from lookonce.errors import LookonceError
 from lookonce_data.folders import UNSPLIT, Tree, key, split_named
 from lookonce_data.labels import Box, Contents, Entry, Findings, Labels
-from lookonce_data.parsing import MAX_JSON_BYTES, number, parse_json, read_bytes, require_class_count
+from lookonce_data.parsing import MAX_JSON_BYTES, class_name, number, parse_json, read_bytes, require_class_count
 from lookonce_data.samples import listed
 
 _OTHER_TASKS = re.compile(r"(captions|person_keypoints|stuff|panoptic|image_info)_")
+_USUAL_NAMES = re.compile("annotation|instances|coco")
 _SECTIONS = ("images", "annotations", "categories")
 
 Id = int | str
@@ -67,7 +68,7 @@ def _read_file(path: Path) -> _File | None:
     try:
         stored = parse_json(path, content)
     except LookonceError:
-        if b'"images"' in content or b'"annotations"' in content or split_named(path.stem):
+        if b'"images"' in content or split_named(path.stem) or _USUAL_NAMES.search(path.name):
             raise
         return None
     if not isinstance(stored, dict) or sum(section in stored for section in _SECTIONS) < 2:
@@ -82,9 +83,9 @@ def _read_file(path: Path) -> _File | None:
     names = {}
     for category, record in _by_id(path, "categories", stored["categories"]).items():
         name = record.get("name")
-        if not isinstance(name, str | int) or not str(name).strip():
+        if not isinstance(name, str | int) or not class_name(str(name)):
             raise LookonceError(f"{path}: category {category!r} has no name. Give it one.")
-        names[category] = key(str(name).strip())
+        names[category] = class_name(str(name))
     # Roboflow adds the project as a parent category, which may have the name of a real one.
     used = {_id(record.get("category_id")) for record in annotations}
     records = stored["categories"]

@@ -10,6 +10,7 @@ from lookonce.errors import LookonceError
 from lookonce.progress import Progress
 from lookonce_data.folders import UNSPLIT, is_split_name, split_named
 from lookonce_data.labels import CLIPPED, Contents, Entry, Findings, load_sample
+from lookonce_data.prefetch import prefetched
 from lookonce_data.samples import Problem, Sample, listed
 
 log = logging.getLogger(__name__)
@@ -106,12 +107,12 @@ class _Splits(Mapping[str, Samples]):
     def _load(self, name: str) -> Samples:
         entries, findings = self._entries[name], self._findings
         clipped_before, problems_before = findings.counts[CLIPPED], len(findings.problems)
+        unread = [entry for entry in dict.fromkeys(entries) if entry not in self._samples]
         fresh = {}
-        for done, entry in enumerate(entries):
-            if entry not in self._samples and entry not in fresh:
-                fresh[entry] = load_sample(entry, findings)
+        for done, entry in enumerate(prefetched(unread, lambda entry: (entry.picture, entry.unread_file))):
+            fresh[entry] = load_sample(entry, findings)
             if done % 256 == 0:
-                self._progress(f"Reading {name}", done, len(entries))
+                self._progress(f"Reading {name}", done, len(unread))
 
         # One odd box is a slip. So many are another convention, and the rest would be misread too.
         boxes = sum(len(sample.xyxy) for sample in fresh.values() if sample)

@@ -79,6 +79,7 @@ class Entry:
 
     picture: Path
     labels: Labels | Callable[[], Labels]
+    unread_file: Path | None = None  # the one that calling `labels` reads
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import math
+import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -20,6 +22,9 @@ MAX_LIST_BYTES = 256 * 2**20
 MAX_JSON_BYTES = 2 * 2**30
 MAX_YAML_BYTES = 2**20
 MAX_YAML_ALIASES = 16
+
+# Terminal colours, control characters that are not spaces, zero-width spaces, stray BOMs and half characters.
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff\ud800-\udfff]")
 
 
 class UnreadableError(LookonceError):
@@ -73,7 +78,7 @@ class _TextLoader(yaml.BaseLoader):
     aliases = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        self.aliases += self.check_event(yaml.AliasEvent)  # type: ignore[no-untyped-call]
+        self.aliases += self.check_event(yaml.AliasEvent)
         if self.aliases > MAX_YAML_ALIASES:
             raise OverflowError
         return super().compose_node(parent, index)
@@ -123,6 +128,13 @@ def number(value: Any) -> float:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
+
+
+def class_name(text: str) -> str:
+    """A name as it looks on a screen, so that two that look alike are one class."""
+    if text.isascii() and text.isprintable():
+        return " ".join(text.split())
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split())
 
 
 def require_class_count(count: float, where: object) -> None:

@@ -82,7 +82,7 @@ def coco_predictions(evaluation: Evaluation) -> bytes:
         picture: dict[str, Any] = {"image_id": sample.image_id}
         if sample.image_id is None:
             picture = {"image_id": position, "file_name": sample.path.name}
-        boxes, scores = to_xywh(found.xyxy).round(3).tolist(), found.confidence.astype(np.float64).round(8).tolist()
+        boxes, scores = to_xywh(found.xyxy).round(6).tolist(), found.confidence.astype(np.float64).round(10).tolist()
         rows = [
             {**picture, "category_id": ids[class_id], "bbox": bbox, "score": score}
             for class_id, bbox, score in zip(found.class_id.tolist(), boxes, scores, strict=True)

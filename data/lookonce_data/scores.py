@@ -141,4 +141,4 @@ def _rows(detections: Sequence[Detections], scored: NDArray[np.bool_]) -> NDArra
     rows[:, 1:5] = to_xywh(np.concatenate([found.xyxy for found in detections]))
     rows[:, 5] = np.concatenate([found.confidence for found in detections])
     rows[:, 6] = class_id
-    return rows[scored[class_id]]
+    return rows.compress(scored[class_id], axis=0)

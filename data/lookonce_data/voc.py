@@ -8,9 +8,10 @@ from functools import lru_cache, partial
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from lookonce_data.folders import UNSPLIT, Folder, Tree, is_split_name, key, split_named, stem_of, written_parts
+from lookonce_data.folders import UNSPLIT, Folder, Tree, is_split_name, split_named, stem_of, written_parts
 from lookonce_data.labels import Box, Contents, Entry, Findings, Labels
-from lookonce_data.parsing import UnreadableError, number, read_lines, read_xml, require_class_count
+from lookonce_data.parsing import UnreadableError, class_name, number, read_lines, read_xml, require_class_count
+from lookonce_data.prefetch import prefetched
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -49,16 +50,17 @@ def _read_folder(tree: Tree, folder: Folder, class_ids: dict[str, int], findings
     """Each XML file's stem → its entry, or None if it is unusable. Empty if none of them is VOC's."""
     entries: dict[str, Entry | None] = {}
     parsed: list[tuple[str, str, Labels]] = []
-    for stem, name in folder.named(".xml").items():
+    files = [(stem, folder.path / name) for stem, name in folder.named(".xml").items()]
+    for stem, file in prefetched(files, lambda pair: pair[1:]):
         try:
-            root = read_xml(folder.path / name)
+            root = read_xml(file)
         except UnreadableError as error:
             findings.problems.append(error.problem)
             entries[stem] = None
             continue
         if root.tag.lower() == "annotation" or root.find("object") is not None:
             entries[stem] = None
-            parsed.append((stem, _text(root, "filename"), _labels(folder.path / name, root, class_ids, findings)))
+            parsed.append((stem, _text(root, "filename"), _labels(file, root, class_ids, findings)))
     if not parsed:
         return {}
 
@@ -89,7 +91,7 @@ def _labels(file: Path, root: Element, class_ids: dict[str, int], findings: Find
     boxes = []
     locate = partial(_locate, file)
     for at, element in enumerate(root.findall("object")):  # a `part` has a name and a box too, one level down
-        name, corners = key(_text(element, "name")), element.find("bndbox")
+        name, corners = class_name(_text(element, "name")), element.find("bndbox")
         if not name or corners is None:
             findings.problem(file, locate(at)[0], f"the object has no {'bndbox' if name else 'name'}")
             continue

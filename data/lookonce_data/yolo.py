@@ -47,7 +47,7 @@ def read_yolo(tree: Tree, config: Config | None, findings: Findings) -> Contents
     for picture, file in files.items():
         if file is None:
             findings.note("Pictures with no label file, which count as background", picture)
-        entries[picture] = Entry(picture, partial(rows.read, file, findings) if file else Labels(picture, []))
+        entries[picture] = Entry(picture, partial(rows.read, file, findings) if file else Labels(picture, []), file)
     return Contents("yolo", names, {name: [entries[path] for path in paths] for name, paths in splits.items()})
 
 

@@ -10,9 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from lookonce.errors import LookonceError
-from lookonce_data.folders import UNSPLIT, Tree, is_split_name, key, split_named, stem_of, written_parts
+from lookonce_data.folders import UNSPLIT, Tree, is_split_name, split_named, stem_of, written_parts
 from lookonce_data.labels import Findings
-from lookonce_data.parsing import MAX_YAML_BYTES, UnreadableError, read_lines, read_yaml, require_class_count
+from lookonce_data.parsing import (
+    MAX_YAML_BYTES,
+    UnreadableError,
+    class_name,
+    read_lines,
+    read_yaml,
+    require_class_count,
+)
 from lookonce_data.samples import listed
 
 log = logging.getLogger(__name__)
@@ -95,7 +102,7 @@ def _names_in(config: Config) -> tuple[str, ...]:
     count = config.fields.get("nc", "")
     if isinstance(count, str) and count not in (*_NOTHING, str(len(stored))):
         raise LookonceError(f"{file} has nc: {count}, but {len(stored)} names. Correct the one that is wrong.")
-    return tuple(key(name.strip()) for name in stored)
+    return tuple(class_name(name) for name in stored)
 
 
 def _names_from_files(tree: Tree) -> tuple[str, ...] | None:
@@ -122,7 +129,7 @@ def _read_names(file: Path) -> tuple[str, ...]:
                 f"{file}:{expected}: a blank line among the names may or may not stand for a class. "
                 "Remove it, or give it a name."
             )
-    return tuple(key(name) for _, name in lines)
+    return tuple(class_name(name) for _, name in lines)
 
 
 def split_pictures(tree: Tree, config: Config | None, findings: Findings) -> dict[str, list[Path]]:
@@ -153,7 +160,7 @@ def split_pictures(tree: Tree, config: Config | None, findings: Findings) -> dic
 
 
 def _by_folder(tree: Tree) -> dict[str, list[Path]]:
-    splits = defaultdict(list)
+    splits: dict[str, list[Path]] = defaultdict(list)
     for folder in tree.folders:
         if folder.pictures:
             splits[tree.split_of(folder.path) or UNSPLIT] += [folder.path / name for name in folder.pictures.values()]

@@ -221,6 +221,12 @@ def test_class_names_from_one_file(tmp_path):
     assert read_class_names(tmp_path / "a.yml") == read_class_names(tmp_path / "a.names") == ("cat", "dog")
 
 
+def test_class_names_that_look_alike_are_one_class(tmp_path):
+    names = "big café", "big\u00a0cafe\u0301", "\u200bbig \t café"
+    write(tmp_path, {"a.jpg": JPEG, "a.xml": xml([(name, 1, 1, 9, 9) for name in names])})
+    assert open_dataset(tmp_path).class_names == ("big café",)
+
+
 def test_unnamed_classes_are_numbered(tmp_path):
     assert open_dataset(write(tmp_path, FLAT_YOLO)).class_names == ("0", "1")
 
