@@ -97,7 +97,7 @@ def restarts(options, _folder):
 
 
 def soak(options, folder):
-    """Memory, threads and descriptors of `lookonce run` with every output on, one camera killed 50 times."""
+    """Memory, threads and descriptors of `lookonce run` with every output on, one camera killed about 50 times."""
     samples, step = [], options.frames // 50
     with RtspCamera(fps=150, gop=30) as victim, RtspCamera(fps=150, gop=30) as other:
         command = [sys.executable, "-m", "lookonce_cli", "run", options.bundle, f"a={victim.url}", f"b={other.url}"]

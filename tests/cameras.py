@@ -115,11 +115,14 @@ class RtspCamera:
 
 
 class MjpegCamera(ThreadingHTTPServer):
-    """Sends `self.frame(n)` as the nth picture of each connection, until `self.frame` gives None."""
+    """Sends `self.frame(n)` as the nth picture of each connection, until `self.frame` gives None.
 
-    def __init__(self, frame=lambda n: patch_frame(), fps=50):
+    With `cut`, the last picture is broken off halfway. Without `lengths`, only boundaries part the pictures.
+    """
+
+    def __init__(self, frame=lambda n: patch_frame(), fps=50, cut=False, lengths=True):
         super().__init__(("127.0.0.1", 0), _MjpegHandler)
-        self.frame, self.fps, self.closed = frame, fps, False
+        self.frame, self.fps, self.cut, self.lengths, self.closed = frame, fps, cut, lengths, False
         self.url = f"http://127.0.0.1:{self.server_port}/video"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -140,10 +143,10 @@ class _MjpegHandler(BaseHTTPRequestHandler):
         count = 0
         while not self.server.closed and (frame := self.server.frame(count)) is not None:
             jpeg = cv2.imencode(".jpg", frame)[1].tobytes()
-            self.wfile.write(
-                b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(jpeg), jpeg)
-            )
+            length = b"Content-Length: %d\r\n" % len(jpeg) if self.server.lengths else b""
+            part = b"--frame\r\nContent-Type: image/jpeg\r\n%b\r\n%b\r\n" % (length, jpeg)
             count += 1
+            self.wfile.write(part[: len(part) // 2] if self.server.cut and self.server.frame(count) is None else part)
             time.sleep(1 / self.server.fps)
 
     def log_message(self, *_):

@@ -119,6 +119,19 @@ def test_a_slow_reader_gets_the_newest_frame_and_the_rest_are_counted(detector, 
     assert np.allclose(newest.frame.to_bgr(), 200, atol=3)
 
 
+@pytest.mark.parametrize("lengths", [True, False])
+def test_a_picture_that_is_broken_off_is_not_passed_on(detector, decoder, lengths):
+    noise = np.random.default_rng(0).integers(200, 256, (96, 128, 3), np.uint8)
+    with (
+        MjpegCamera(lambda n: noise // (1 + n % 2) if n < 4 else None, cut=True, lengths=lengths) as camera,
+        watch(detector, Source(camera.url, decoder=decoder)) as streams,
+    ):
+        results = until(streams, lambda result: result.connection == 2)
+    for result in results:
+        top, bottom = np.split(result.frame.to_bgr(), [80])
+        assert abs(top.mean() - bottom.mean()) < 5
+
+
 def test_absent_cameras_yield_nothing_and_log_once(detector, caplog):
     with AbsentCamera() as absent:
         sources = f"rtsp://admin:hunter2@{absent.address}/s", "/dev/v4l/by-id/absent"

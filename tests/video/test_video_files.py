@@ -143,6 +143,21 @@ def test_thinning_a_jittery_30_fps_source(fps, kept):
     assert sum(map(Thinner(fps).keeps, times)) == pytest.approx(kept, abs=1)
 
 
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_overlapped_calls_as_on_a_gpu_keep_each_frame_with_its_boxes(detector, tmp_path, monkeypatch, batch_size):
+    monkeypatch.setattr(detector, "device", "cuda:0")
+    if batch_size > 1:
+        monkeypatch.setattr(detector, "batch_size", batch_size)
+        monkeypatch.setattr(detector, "batch", lambda frames: [detector(frame) for frame in frames])
+    results = results_of(detector, write_clip(tmp_path / "a.mp4", frames=20))
+    assert [result.index for result in results] == list(range(20))
+    assert all(np.array_equal(result.detections.xyxy, detector(result.frame).xyxy) for result in results)
+
+
+def test_a_name_that_is_not_utf8(detector, tmp_path, decoder):
+    assert len(results_of(detector, Source(write_clip(tmp_path / "caf\udce9.mp4"), decoder=decoder))) == 12
+
+
 def test_leaving_early_ends_the_threads(detector, tmp_path):
     before = set(threading.enumerate())
     with Streams(detector, write_clip(tmp_path / "a.mp4", frames=40)) as streams:

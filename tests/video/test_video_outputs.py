@@ -4,6 +4,7 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -129,6 +130,15 @@ def test_a_camera_that_changes_size_starts_a_new_video(detector, tmp_path):
         record(detector, Source(camera.url, "../a b"), resized, save=tmp_path / "out")
     assert names_in(tmp_path / "out") == ["a_b.000000.mp4", "a_b.mp4"]
     assert [next(read_video(tmp_path / "out" / name)).shape[1] for name in names_in(tmp_path / "out")] == [128, 64]
+
+
+def test_a_camera_that_was_away_all_night_starts_a_new_video(detector, media, tmp_path):
+    inputs = list_inputs([Source(media / "a/x.jpg", replay=True)])
+    with closing(Saver(plan_saving(inputs, tmp_path / "o.mp4"), 1e6)) as save, Streams(detector, inputs) as streams:
+        result = next(iter(streams))
+        for later_s in 0, 1, 40_000:  # MP4 cannot show one frame for that long
+            save(replace(result, captured_s=result.captured_s + later_s))
+    assert [count_frames(tmp_path / name) for name in ("o.000000.mp4", "o.mp4")] == [2, 1]
 
 
 def test_a_stuck_encoder_does_not_stall_a_camera(detector, media, tmp_path, monkeypatch, caplog):

@@ -33,7 +33,7 @@ Reader = Callable[[threading.Event], Generator[Capture, None, None]]
 
 
 class CameraError(LookonceError):
-    """A live source failed. It is tried again, after at least `wait_s`."""
+    """A live source failed. It is tried again, after at least `wait_s`. Its text holds no password."""
 
     def __init__(self, message: str, wait_s: float = 0.0) -> None:
         super().__init__(message)

@@ -129,15 +129,17 @@ class LiveFeed(Feed):
             self._active_s = began_s = time.monotonic()
             try:
                 self._stream()
-                failure: Exception = CameraError("the stream ended")
+                problem, wait_s = "the stream ended", 0.0
+            except CameraError as error:
+                problem, wait_s = str(error), error.wait_s
             except Exception as error:  # whatever a driver or a decoder raises, the other cameras go on
-                failure = error.with_traceback(None)
+                problem, wait_s = scrub(str(error) or repr(error), self._camera.source.location), 0.0
             if self._stop.is_set():
                 return
             worked = self.stats.up and time.monotonic() - began_s > LONGEST_RETRY_S
-            self._note_failure(scrub(str(failure), self._camera.source.location))
+            self._note_failure(problem)
             retry_s = FIRST_RETRY_S if worked else min(retry_s * 2, LONGEST_RETRY_S)
-            self._stop.wait(max(retry_s, getattr(failure, "wait_s", 0)))
+            self._stop.wait(max(retry_s, wait_s))
 
     def _stream(self) -> None:
         thinner, stats = Thinner(None if self._camera.source.replay else self._camera.source.fps), self.stats

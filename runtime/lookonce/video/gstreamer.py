@@ -17,7 +17,7 @@ from lookonce.frames import Frame, PixelFormat
 from lookonce.video import pipelines
 from lookonce.video.capture import CameraError, Capture, Reader, turned, with_yuv
 from lookonce.video.passwords import scrub
-from lookonce.video.reader import clockwise_turn, decode_file, is_whole, open_video
+from lookonce.video.reader import clockwise_turn, damaged_video, decode_file, is_whole, open_video
 from lookonce.video.source import Source
 
 _FORMATS: dict[str, tuple[PixelFormat, int]] = {
@@ -75,7 +75,7 @@ def _read_file(source: Source, path: Path, hardware: bool, stop: threading.Event
         fits = (stream.codec_context.name, stream.codec_context.pix_fmt) in _HARDWARE_FORMATS
         degrees = next(map(clockwise_turn, container.decode(stream)), 0) if fits else 0
     count = 0
-    if fits and is_whole(path):
+    if fits and str(path).isprintable():  # the bindings pass only names that are valid text
         try:
             for capture in _read(pipelines.for_file(source, path, hardware=hardware), source, False, stop):
                 yield replace(capture, frame=partial(turned, capture.frame(), degrees))
@@ -85,6 +85,8 @@ def _read_file(source: Source, path: Path, hardware: bool, stop: threading.Event
                 raise
     if not count and not stop.is_set():  # such as a size that the hardware refuses
         yield from decode_file(path, source.yuv)
+    elif not stop.is_set() and not is_whole(path):
+        raise damaged_video(path, count)
 
 
 def _read(

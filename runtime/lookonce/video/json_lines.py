@@ -26,6 +26,7 @@ class JsonLines:
     def __init__(self, path: Path, cap_bytes: float | None, stopping: Callable[[], bool]) -> None:
         self._path, self._stopping = path, stopping
         self._shelf = Shelf(path, cap_bytes) if cap_bytes else None
+        self._file = -1
         self._open()
 
     def __call__(self, result: Result) -> None:
@@ -58,7 +59,7 @@ class JsonLines:
             self._shelf.set_aside()
         if str(self._path) == STDOUT:
             sys.stdout.flush()
-            self._file: int = os.dup(1)
+            self._file = os.dup(1)
         else:
             self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
         self._size = 0

@@ -27,34 +27,28 @@ _MAX_BACKLOG_PACKETS = 1000
 
 
 def read_network(source: Source, stop: threading.Event) -> Generator[Capture, None, None]:
-    """Frames from one connection. It starts at a key frame, since what decodes before one is partly made up."""
+    """Frames from one connection. After any gap it waits for a key frame: what decodes before one is partly made up."""
     receiver, convert = _Receiver(source), BgrConverter(source.yuv)
     receiver.start()
-    heard_s = shown_s = time.monotonic()
+    heard_s, shown_s = float("inf"), time.monotonic()  # until the first packet, FFmpeg times each step out
     needs_key_frame, started, skipped = True, False, 0
     try:
         while not stop.is_set():
             arrival, passed_over = receiver.take()
             now_s = time.monotonic()
-            if arrival is None and now_s - heard_s > source.timeout_s:
+            if now_s - (arrival.captured_s if arrival else heard_s) >= source.timeout_s:
                 raise CameraError.silent(source.timeout_s)
             if now_s - shown_s > _LONGEST_GOP_S + source.timeout_s:
-                raise CameraError("data comes, but no frame can be decoded from it")
+                raise CameraError("no frame can be decoded from what the camera sends")
             if arrival is None:
                 continue
-            packet, captured_s, whole_s = arrival
             heard_s, skipped = now_s, skipped + passed_over
-            needs_key_frame = not packet.is_keyframe and (needs_key_frame or now_s - whole_s > MAX_LAG_S)
-            if needs_key_frame:
-                skipped += started
-                continue
-            try:
-                frames = [frame for frame in receiver.decoder.decode(packet) if not frame.is_corrupt]
-            except av.FFmpegError:
-                skipped += started
-                continue
-            for frame in frames:
-                yield Capture(partial(convert, frame), captured_s, (time.monotonic() - now_s) * 1000, skipped)
+            usable = arrival.packet.is_keyframe or not (needs_key_frame or now_s - arrival.whole_s > MAX_LAG_S)
+            frames = receiver.decode(arrival.packet) if usable else None
+            needs_key_frame = frames is None
+            skipped += started and needs_key_frame
+            for frame in frames or ():
+                yield Capture(partial(convert, frame), arrival.captured_s, (time.monotonic() - now_s) * 1000, skipped)
                 started, skipped, shown_s = True, 0, time.monotonic()
     finally:
         receiver.abandon()
@@ -71,12 +65,13 @@ class _Receiver(threading.Thread):
 
     def __init__(self, source: Source) -> None:
         super().__init__(name=f"lookonce {source.label} receiver", daemon=True)
-        self.decoder: Any = None
+        self._decoder: Any = None
         self._source = source
         self._packets: deque[_Arrival] = deque()
         self._arrived = threading.Condition()
         self._failure: CameraError | None = None
         self._abandoned = False
+        self._held_back = False
 
     def take(self) -> tuple[_Arrival | None, int]:
         """The next packet to decode (None if none comes soon), and how many were passed over."""
@@ -89,6 +84,16 @@ class _Receiver(threading.Thread):
             for _ in range(passed_over):
                 self._packets.popleft()
             return self._packets.popleft(), passed_over
+
+    def decode(self, packet: Any) -> list[Any] | None:
+        """On the caller's thread. None if the packet is damaged."""
+        try:
+            frames: list[Any] = self._decoder.decode(packet)
+        except av.FFmpegError:
+            return None
+        # When a connection breaks, FFmpeg hands over what it held back, whole or not.
+        leftover = self._held_back and self._failure and not self._packets
+        return None if leftover or packet.is_corrupt or any(frame.is_corrupt for frame in frames) else frames
 
     def abandon(self) -> None:
         self._abandoned = True
@@ -124,10 +129,10 @@ class _Receiver(threading.Thread):
             stream: Any = next(iter(camera.streams.video), None)
             if stream is None or stream.codec_context is None:
                 raise CameraError("the camera sends no video that can be decoded")
-            self.decoder = stream.codec_context
-            self.decoder.thread_type = "SLICE"  # each frame thread would hold one frame back
+            self._decoder = stream.codec_context
+            self._decoder.thread_type = "SLICE"  # each frame thread would hold one frame back
             # FFmpeg knows that one of these frames is whole only when the next begins.
-            held_back = self.decoder.name in ("h264", "hevc")
+            self._held_back = self._decoder.name in ("h264", "hevc")
             previous_s = time.monotonic()
             for packet in camera.demux(stream):
                 now_s = time.monotonic()
@@ -136,7 +141,7 @@ class _Receiver(threading.Thread):
                 if len(self._packets) >= _MAX_BACKLOG_PACKETS and not packet.is_keyframe:
                     raise CameraError("the camera sends much faster than its video can be decoded")
                 with self._arrived:
-                    self._packets.append(_Arrival(packet, previous_s if held_back else now_s, now_s))
+                    self._packets.append(_Arrival(packet, previous_s if self._held_back else now_s, now_s))
                     self._arrived.notify()
                 previous_s = now_s
 

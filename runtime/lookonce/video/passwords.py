@@ -4,7 +4,7 @@ import re
 from urllib.parse import quote, unquote
 
 # Up to the last @, since people paste passwords that hold @, / or # as they are. The scheme may be mistyped or missing.
-_LOGINS = (re.compile(r"://(.*@)", re.DOTALL), re.compile(r"^(?:\w+:/+)?([^/]*:.*@)", re.DOTALL))
+_LOGINS = (re.compile(r"://(.*@)", re.DOTALL), re.compile(r"(?:^|/)([^/:]*:.*@)", re.DOTALL))
 _SETTING = re.compile(
     r"""(?:pass(?:word|wd|phrase)?|pwd?|pas|token|secret|key|auth|sig(?:nature)?)\s*=\s*("[^"]*"|'[^']*'|[^&]*)""",
     re.IGNORECASE,

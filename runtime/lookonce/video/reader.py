@@ -95,7 +95,11 @@ def decode_file(path: Path, yuv: str | None = None) -> Generator[Capture, None, 
                 yield Capture(partial(convert, frame), clock.time_of(frame), (perf_counter() - started) * 1000)
                 started = perf_counter()
         if damaged or not packets.whole or not clock.count:
-            raise LookonceError(f"{path} is damaged or cut short: {clock.count:,} frames could be read.")
+            raise damaged_video(path, clock.count)
+
+
+def damaged_video(path: Path, frames_read: int) -> LookonceError:
+    return LookonceError(f"{path} is damaged or cut short: {frames_read:,} frames could be read.")
 
 
 def _rate_of(stream: Any) -> float:

@@ -37,19 +37,20 @@ class Shelf:
         self.path, self.cap_bytes = path, cap_bytes
         marker_of(path).touch()
         earlier = find_numbered(path)
-        self._files = deque((file, file.stat().st_size) for file in earlier.values())
+        self._files = deque((number, file.stat().st_size) for number, file in earlier.items())
         self._total_bytes = sum(size for _, size in self._files)
         self._next = max(earlier, default=-1) + 1
 
     def add(self, file: Path, *, spare_bytes: float = 0) -> None:
         """Rename `file` to the next number, and delete the oldest until `spare_bytes` of the cap are free."""
         size = file.stat().st_size
-        self._files.append((file.rename(numbered(self.path, self._next)), size))
+        file.rename(numbered(self.path, self._next))
+        self._files.append((self._next, size))
         self._next += 1
         self._total_bytes += size
         while self._total_bytes > self.cap_bytes - spare_bytes and len(self._files) > 1:
             oldest, size = self._files.popleft()
-            oldest.unlink(missing_ok=True)
+            numbered(self.path, oldest).unlink(missing_ok=True)
             self._total_bytes -= size
 
     @property

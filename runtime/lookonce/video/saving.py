@@ -25,6 +25,9 @@ log = logging.getLogger(__name__)
 SLIDE_FPS = 5.0
 """The rate of a video that is made of pictures."""
 _QUEUED_FRAMES = 4
+# A camera's video starts anew after this many frames, since MP4's index grows in memory until the file is closed;
+# and after this long a gap, which would play as one frozen frame.
+_PART_FRAMES, _LONGEST_GAP_S = 18_000, 60.0
 
 
 class Saver:
@@ -81,7 +84,8 @@ class _Worker:
         self._shelf: Shelf | None = None
         self._slides: VideoWriter | None = None  # stays open while the videos between its pictures are saved
         self._video: VideoWriter | None = None
-        self._video_shape: tuple[int, ...] = ()
+        self._video_frames = 0
+        self._previous: Result | None = None
         self._thread = threading.Thread(target=self._work, name="lookonce saver", daemon=True)
         self._thread.start()
 
@@ -120,25 +124,33 @@ class _Worker:
             self._slides = self._slides or VideoWriter(target.path, result.input.source.fps or SLIDE_FPS)
             self._slides.write(pixels)
         elif target.kind == "video":
-            self._video_for(result, target, pixels.shape).write(pixels, _clock_s(result))
+            self._video_for(result, target).write(pixels, _clock_s(result))
+            self._video_frames, self._previous = self._video_frames + 1, result
         elif self._shelf:
             self._shelf.add(_draft_picture(target.path, pixels))
         else:
             path = numbered(target.path, result.index) if target.kind == "series" else target.path
             _draft_picture(path, pixels).replace(path)
 
-    def _video_for(self, result: Result, target: Target, shape: tuple[int, ...]) -> VideoWriter:
+    def _video_for(self, result: Result, target: Target) -> VideoWriter:
         video, shelf = self._video, self._shelf
-        rotate = video and shelf and (video.size_bytes >= shelf.part_bytes or shape != self._video_shape)
-        if video and video.path == target.path and not rotate:
+        full = video and shelf and (video.size_bytes >= shelf.part_bytes or self._video_frames >= _PART_FRAMES)
+        if video and video.path == target.path and not full and self._follows_on(result):
             return video
         if video:
             video.close()
         if shelf:
             shelf.set_aside()
         fps = result.input.source.fps or (frame_rate(result.path) if result.path else DEFAULT_FPS)
-        self._video, self._video_shape = VideoWriter(target.path, fps, live=target.live), shape
+        self._video, self._video_frames = VideoWriter(target.path, fps, live=target.live), 0
         return self._video
+
+    def _follows_on(self, result: Result) -> bool:
+        before = self._previous
+        if not result.live or before is None:
+            return True
+        same_size = (before.frame.width, before.frame.height) == (result.frame.width, result.frame.height)
+        return same_size and result.captured_s - before.captured_s < _LONGEST_GAP_S
 
 
 def _draft_picture(path: Path, pixels: Pixels) -> Path:

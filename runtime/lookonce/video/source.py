@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +13,7 @@ from lookonce.video.passwords import redact
 
 Kind = Literal["files", "usb", "csi", "rtsp", "http", "pipeline"]
 
+MAX_LOCATION_CHARS = 8192
 MAX_SIDE = 16_384
 PIPELINE_PREFIX = "gst:"
 YUV_VARIANTS = ("bt601", "bt709", "bt601-full", "bt709-full")
@@ -124,11 +124,12 @@ def require_positive(name: str, value: Any, high: float) -> None:
 def _kind_of(location: str) -> Kind:
     if not location.strip() or "\0" in location:
         raise InvalidValueError("A source is empty or is not text; expected a file, a folder or a camera.")
+    if len(location) > MAX_LOCATION_CHARS:
+        raise InvalidValueError(f"A source has {len(location):,} characters; the limit is {MAX_LOCATION_CHARS:,}.")
     if location.startswith(PIPELINE_PREFIX):
         return "pipeline"
-    if re.fullmatch(r"/dev/(video\d+|v4l/.+)", location) or _is_character_device(location):
-        return "usb"
-    if re.fullmatch(r"[0-9]{1,2}", location):
+    # Any other name under /dev is a camera too: a udev rule may give it, and it is absent until that is plugged in.
+    if re.fullmatch(r"[0-9]{1,2}|/dev/(v4l/.+|(?!stdin$|shm$|null$)[^/]+)", location):
         return "usb"
     scheme = re.match(r"(\w+)://", location)
     if not scheme:
@@ -144,11 +145,6 @@ def _kind_of(location: str) -> Kind:
     if not location.isprintable() or location.endswith("://"):
         raise InvalidValueError(f"{redact(location)!r} is not an address; expected one such as rtsp://host/stream.")
     return kind
-
-
-def _is_character_device(location: str) -> bool:
-    """A udev rule may give a camera any name under /dev."""
-    return location.startswith("/dev/") and os.path.realpath(location).startswith("/dev/video")
 
 
 def _pixels(name: str, value: Any, form: str, lowest: tuple[int, ...]) -> tuple[int, ...] | None:

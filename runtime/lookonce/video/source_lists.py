@@ -122,7 +122,11 @@ def _yaml_entries(path: Path, text: str) -> list[tuple[str | None, Any]]:
     listed = plain(root) if root else {}
     if isinstance(listed, str):
         raise LookonceError(f"{path} holds one piece of text; {expected}.")
-    return list(listed.items()) if isinstance(listed, dict) else [(None, entry) for entry in listed]
+    return (
+        list(listed.items())
+        if isinstance(listed, dict)
+        else [_split_name(each, path.parent) if isinstance(each, str) else (None, each) for each in listed]
+    )
 
 
 def _listed_source(name: str | None, entry: Any, folder: Path, options: dict[str, Any]) -> Source:

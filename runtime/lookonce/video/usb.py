@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 from collections.abc import Generator
-from functools import partial
 from typing import Any
 
 import cv2
@@ -59,7 +58,7 @@ def read_usb(source: Source, stop: threading.Event) -> Generator[Capture, None, 
 
 def _open(source: Source) -> Any:
     if sys.platform != "linux" and source.location.isdecimal():
-        opener = partial(cv2.VideoCapture, int(source.location), cv2.CAP_ANY)
+        camera = cv2.VideoCapture(int(source.location))
     else:
         path = device_path(source)
         try:
@@ -67,8 +66,7 @@ def _open(source: Source) -> Any:
         except OSError as error:
             advice = "; add this user to the group `video`" if isinstance(error, PermissionError) else ""
             raise CameraError(f"{path} cannot be opened: {error.strerror}{advice}") from None
-        opener = partial(cv2.VideoCapture, path, cv2.CAP_V4L2)  # type: ignore[assignment]
-    camera = opener()
+        camera = cv2.VideoCapture(path, cv2.CAP_V4L2)
     if not camera.isOpened():
         raise CameraError("it is not a camera, or another program is using it", wait_s=2)
     return camera

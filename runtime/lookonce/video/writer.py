@@ -50,6 +50,8 @@ class VideoWriter:
         """Of the frames that have been encoded."""
         self._fps, self._live = fps, live
         self._container: Any = None
+        self._stream: Any = None
+        self._reformatter: Any = None
         self._first_s: float | None = None
         self._last_tick: int | None = None
         self._step_ticks = round(1 / fps / _TICK_S)
@@ -98,7 +100,7 @@ class VideoWriter:
         # Without B-frames, frames are stored in the order they are shown, so a file that is cut anywhere is whole.
         speed = {"preset": "superfast", "tune": "zerolatency"} if self._live else {"preset": "veryfast"}
         self._container = av.open(f"file:{self.path}", "w", form, container_options={**options, "flush_packets": "1"})
-        self._stream: Any = self._container.add_stream(
+        self._stream = self._container.add_stream(
             "libx264", Fraction(self._fps).limit_denominator(1001), {**speed, "crf": "23", "bf": "0", "g": "60"}
         )
         shrink = min(1.0, MAX_VIDEO_SIDE / max(width, height))
