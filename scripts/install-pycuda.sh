@@ -9,7 +9,7 @@
 set -euo pipefail
 
 python=${1:-python3}
-requirement='pycuda>=2026.1'
+requirement='pycuda>=2025.1'
 
 if "$python" -m pip install --quiet --no-index "$requirement" >/dev/null 2>&1; then
     echo "pycuda is already installed" >&2

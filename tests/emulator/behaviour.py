@@ -9,6 +9,7 @@ import emulated_gpu
 import numpy as np
 import pycuda.driver as cuda
 from cuda.bindings import driver
+
 from rig import VALUES, Reversal, capture, checked, kernel, pinned
 
 

@@ -15,6 +15,7 @@ import onnx.parser
 import pycuda.driver as cuda
 import tensorrt_rtx as trt
 from cuda.bindings import driver
+
 from rig import COUNT, VALUES, Reversal, capture, checked, context, cubin, new_stream, pinned
 
 PAIRS = {}

@@ -25,4 +25,4 @@ def store(path, content):
     """Write a file that another process sees whole or not at all."""
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
         file.write(content)
-    os.replace(file.name, path)
+    Path(file.name).replace(path)
