@@ -46,15 +46,17 @@ def main():
     for name, default in {"port": 0, "width": 128, "height": 96, "fps": 30, "gop": 10, "codec": "h264"}.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     parser.add_argument("--password")
+    parser.add_argument("--audio", type=int, choices=(0, 1), default=0, help="1 puts a sound track first")
     options = parser.parse_args()
 
     Gst.init([])
     caps = f"video/x-raw,format=I420,width={options.width},height={options.height},framerate={options.fps}/1"
     encoder = ENCODERS[options.codec].format(gop=options.gop)
     factory = GstRtspServer.RTSPMediaFactory(shared=True, latency=0)
+    sound = "audiotestsrc is-live=true ! alawenc ! rtppcmapay name=pay0" if options.audio else ""
     factory.set_launch(
-        f"( appsrc name=frames is-live=true do-timestamp=true format=time caps={caps} "
-        f"! {encoder} name=pay0 config-interval=-1 )"
+        f"( {sound} appsrc name=frames is-live=true do-timestamp=true format=time caps={caps} "
+        f"! {encoder} name=pay{options.audio} config-interval=-1 )"
     )
     factory.connect("media-configure", feed, options)
     server = GstRtspServer.RTSPServer(address="127.0.0.1", service=str(options.port))

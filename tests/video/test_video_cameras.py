@@ -46,7 +46,7 @@ def is_red(result):
 @pytest.fixture(scope="module", params=["h264", "h265"])
 def camera(request):
     require_gstreamer()
-    with RtspCamera(codec=request.param, password=PASSWORD) as camera:
+    with RtspCamera(codec=request.param, password=PASSWORD, audio=1) as camera:
         camera.login_url = camera.url.replace("//", f"//admin:{PASSWORD}@")
         yield camera
 
@@ -123,7 +123,7 @@ def test_a_slow_reader_gets_the_newest_frame_and_the_rest_are_counted(detector, 
 def test_a_picture_that_is_broken_off_is_not_passed_on(detector, decoder, lengths):
     noise = np.random.default_rng(0).integers(200, 256, (96, 128, 3), np.uint8)
     with (
-        MjpegCamera(lambda n: noise // (1 + n % 2) if n < 4 else None, cut=True, lengths=lengths) as camera,
+        MjpegCamera(lambda n: noise // (1 + n) if n < 4 else None, cut=True, lengths=lengths) as camera,
         watch(detector, Source(camera.url, decoder=decoder)) as streams,
     ):
         results = until(streams, lambda result: result.connection == 2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -29,7 +29,8 @@ _FORMATS: dict[str, tuple[PixelFormat, int]] = {
 }
 # What every Jetson's decoder takes. Other files go to FFmpeg.
 _HARDWARE_FORMATS = {("h264", "yuv420p"), ("h264", "yuvj420p"), ("hevc", "yuv420p"), ("hevc", "yuvj420p")}
-_POLL_NS = 100_000_000
+_POLL_S = 0.1
+_SETTLING_S, _FRESH_S = 0.3, 0.04
 _LONGEST_GOP_S = 10.0
 _STUCK_FILE_S = 60.0
 
@@ -94,41 +95,59 @@ def _read(
 ) -> Generator[Capture, None, None]:
     _, gst, _ = _libraries()
     pipeline = _parse(description, source)
-    sink, counter = pipeline.get_by_name(pipelines.SINK), pipeline.get_by_name(pipelines.COUNTER)
-    timeout_s = source.timeout_s if live else _STUCK_FILE_S
-    accounted, first_ns = 0, None
     try:
         pipeline.set_state(gst.State.PLAYING)
-        heard_s = time.monotonic()
-        while not stop.is_set():
-            asked_s = time.monotonic()
-            sample = sink.emit("try-pull-sample", _POLL_NS)
-            # This also empties the bus, where messages would pile up.
-            if message := pipeline.get_bus().pop_filtered(gst.MessageType.ERROR):
-                raise _explain(message, source)
-            now_s = time.monotonic()
-            if sample is None:
-                if pipeline.get_state(0)[1] == gst.State.PLAYING and sink.get_property("eos"):
-                    return
-                # Nothing shows that a camera is there until its first key frame.
-                if now_s - heard_s > timeout_s + (0 if accounted or source.kind != "rtsp" else _waiting_s(pipeline)):
-                    raise CameraError.silent(timeout_s)
-                stop.wait(max(0.0, asked_s + _POLL_NS / 1e9 - now_s))  # a sink that has not started does not wait
-                continue
-            buffer, accounted = sample.get_buffer(), accounted + 1
-            frame, stamped = partial(_frame_of, sample, source.yuv), buffer.pts != gst.CLOCK_TIME_NONE
-            if live:
-                skipped = max(0, counter.get_property("stats").get_value("num-buffers") - accounted)
-                accounted += skipped
-                age_s = _age_s(pipeline, sample) if stamped else 0.0
-                if not buffer.has_flags(gst.BufferFlags.CORRUPTED):
-                    yield Capture(frame, now_s - age_s, skipped=skipped)
-            else:
-                first_ns = buffer.pts if first_ns is None else first_ns
-                yield Capture(frame, (buffer.pts - first_ns) / 1e9 if stamped else 0.0, (now_s - asked_s) * 1000)
-            heard_s = time.monotonic()
+        samples = _samples(pipeline, source, source.timeout_s if live else _STUCK_FILE_S, stop)
+        yield from _newest(pipeline, samples, source.yuv) if live else _every(samples, source.yuv)
     finally:
         pipeline.set_state(gst.State.NULL)
+
+
+def _samples(pipeline: Any, source: Source, timeout_s: float, stop: threading.Event) -> Iterator[Any]:
+    """What reaches the sink, until the stream ends."""
+    _, gst, _ = _libraries()
+    sink, bus = pipeline.get_by_name(pipelines.SINK), pipeline.get_bus()
+    heard_s, started = time.monotonic(), False
+    while not stop.is_set():
+        asked_s = time.monotonic()
+        sample = sink.emit("try-pull-sample", round(_POLL_S * 1e9))
+        if message := bus.pop_filtered(gst.MessageType.ERROR):  # this also discards the rest, which would pile up
+            raise _explain(message, source)
+        if sample is not None:
+            yield sample
+            heard_s, started = time.monotonic(), True
+        elif pipeline.get_state(0)[1] == gst.State.PLAYING and sink.get_property("eos"):
+            return
+        elif asked_s - heard_s > timeout_s + (0 if started or source.kind != "rtsp" else _waiting_s(pipeline)):
+            raise CameraError.silent(timeout_s)
+        else:
+            stop.wait(max(0.0, asked_s + _POLL_S - time.monotonic()))  # a sink that has not started does not wait
+
+
+def _every(samples: Iterator[Any], yuv: str | None) -> Iterator[Capture]:
+    _, gst, _ = _libraries()
+    first_ns, asked_s = None, time.monotonic()
+    for sample in samples:
+        stamp_ns = sample.get_buffer().pts
+        first_ns = stamp_ns if first_ns in (None, gst.CLOCK_TIME_NONE) else first_ns
+        time_s = 0.0 if stamp_ns == gst.CLOCK_TIME_NONE else (stamp_ns - first_ns) / 1e9
+        yield Capture(partial(_frame_of, sample, yuv), time_s, (time.monotonic() - asked_s) * 1000)
+        asked_s = time.monotonic()
+
+
+def _newest(pipeline: Any, samples: Iterator[Any], yuv: str | None) -> Iterator[Capture]:
+    _, gst, _ = _libraries()
+    counter = pipeline.get_by_name(pipelines.COUNTER)
+    accounted, first_s = 0, None
+    for sample in samples:
+        now_s, age_s = time.monotonic(), _age_s(pipeline, sample)
+        first_s = first_s or now_s
+        # The first frames queue up while GStreamer is still loading and linking the decoder.
+        backlog = now_s - first_s < _SETTLING_S and age_s > _FRESH_S
+        if not backlog and not sample.get_buffer().has_flags(gst.BufferFlags.CORRUPTED):
+            skipped = max(0, counter.get_property("stats").get_value("num-buffers") - accounted - 1)
+            accounted += skipped + 1
+            yield Capture(partial(_frame_of, sample, yuv), now_s - age_s, skipped=skipped)
 
 
 def _waiting_s(pipeline: Any) -> float:
@@ -165,9 +184,9 @@ def _explain(message: Any, source: Source) -> CameraError:
 
 
 def _age_s(pipeline: Any, sample: Any) -> float:
-    """How long ago the source stamped this frame. Stamps on some other clock count as no age."""
+    """How long ago the source stamped this frame. No stamp, or one on some other clock, counts as no age."""
     _, gst, _ = _libraries()
-    if (clock := pipeline.get_clock()) is None:
+    if (clock := pipeline.get_clock()) is None or sample.get_buffer().pts == gst.CLOCK_TIME_NONE:
         return 0.0
     stamp_ns = pipeline.get_base_time() + sample.get_segment().to_running_time(gst.Format.TIME, sample.get_buffer().pts)
     age_s = float(clock.get_time() - stamp_ns) / 1e9
