@@ -26,7 +26,7 @@ def is_picture(path: Path) -> bool:
 
 def picture_size(path: Path) -> tuple[int, int]:
     """(height, width) as `read_picture` will give it, from the file's header."""
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         with warnings.catch_warnings():
@@ -37,7 +37,7 @@ def picture_size(path: Path) -> tuple[int, int]:
                 turned = "exif" in image.info and image.getexif().get(_EXIF_ORIENTATION) in _QUARTER_TURNS
     except Image.DecompressionBombError as error:
         raise _too_large(path) from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise LookonceError(f"{path} is not a picture that can be read.") from error
     except (OSError, ValueError, SyntaxError) as error:
         raise LookonceError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from error

@@ -46,7 +46,7 @@ class Network:
         self.stream = new_stream()
         self._runtime = tensorrt.Runtime(trt.logger())
         self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
-        self._context = engine.create_execution_context() if engine is not None else None
+        self._context: Any = engine.create_execution_context() if engine is not None else None
         if self._context is None:
             raise CudaError(f"TensorRT could not load the engine. {trt.take_errors()}")
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
@@ -82,7 +82,7 @@ class Network:
     def close(self) -> None:
         # In this order: TensorRT wants a context gone before its engine, and an engine before its runtime.
         self._context = self._engine = self._runtime = None
-        vars(self).clear()
+        vars(self).clear()  # frees its memory now, in this context, whoever still refers to the network
 
     def _bind(self, name: str, shape: tuple[int, ...]) -> Tensor:
         found, kind = tuple(self._context.get_tensor_shape(name)), self._engine.get_tensor_dtype(name).name

@@ -122,8 +122,11 @@ class Pipeline:
             self._drain()
         except cuda.Error as error:  # after a fault every call fails; the memory must still go
             log.debug("While closing: %s", error)
-        for part in (*self._stage_graphs, *self._slots, self._network):
-            part.close()
+        for graph in self._stage_graphs:
+            graph.close()
+        for slot in self._slots:
+            slot.close()
+        self._network.close()
         vars(self).clear()
 
     def _drain(self) -> None:
