@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,7 @@ def read_coco(tree: Tree, paths: list[Path], findings: Findings) -> Contents | N
     splits: dict[str, list[Entry]] = {}
     for name, file in _named(tree, files):
         splits.setdefault(name, []).extend(_entries(tree, file, class_ids, findings))
+    _drop_namesakes(tree, splits, findings)
     if len(paths) > 1 or len(splits) == len(tree.files(".json")):  # else another file may describe the rest
         described = {entry.picture for entries in splits.values() for entry in entries}
         for folder in sorted({picture.parent for picture in described}):
@@ -61,6 +63,27 @@ def read_coco(tree: Tree, paths: list[Path], findings: Findings) -> Contents | N
                     findings.problem(folder / name, None, "is not in the JSON")
     agreed = all(category_ids[name] == category for file in files for category, name in file.categories.items())
     return Contents("coco", tuple(category_ids), splits, tuple(category_ids.values()) if agreed else None)
+
+
+def _drop_namesakes(tree: Tree, splits: dict[str, list[Entry]], findings: Findings) -> None:
+    """val.json may use pictures in train/, but not one that train.json labels otherwise: its own 1.jpg is missing."""
+    labels_of = {name: {entry.picture: entry.labels for entry in entries} for name, entries in splits.items()}
+    home_of = cache(tree.split_of)
+    for name, entries in splits.items():
+        kept = []
+        for entry in entries:
+            home = home_of(entry.picture.parent)
+            ours, theirs = entry.labels, labels_of.get(home or name, {}).get(entry.picture)
+            assert isinstance(ours, Labels)
+            if home in (name, None) or not isinstance(theirs, Labels) or _corners(ours) == _corners(theirs):
+                kept.append(entry)
+            else:
+                findings.problem(ours.file, None, f"the picture of image {ours.image_id!r} is missing from {name}")
+        splits[name] = kept
+
+
+def _corners(labels: Labels) -> set[tuple[float, ...]]:
+    return {box[:4] for box in labels.boxes}
 
 
 def _read_file(path: Path) -> _File | None:

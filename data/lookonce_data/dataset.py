@@ -11,7 +11,7 @@ from lookonce.progress import Progress
 from lookonce_data.folders import UNSPLIT, is_split_name, split_named
 from lookonce_data.labels import CLIPPED, Contents, Entry, Findings, load_sample
 from lookonce_data.prefetch import prefetched
-from lookonce_data.samples import Problem, Sample, listed
+from lookonce_data.samples import Problem, Sample, first_of, listed
 
 log = logging.getLogger(__name__)
 
@@ -41,12 +41,14 @@ class Dataset:
     def split(self, name: str) -> Samples:
         """A split's samples. `valid` and `val2017` also mean `val`, and `all` means every picture."""
         if name == UNSPLIT:
-            return tuple({sample.path: sample for split in self.splits.values() for sample in split}.values())
-        if (own := self.own_name(name)) is None:
+            samples = tuple({sample.path: sample for split in self.splits.values() for sample in split}.values())
+        elif (own := self.own_name(name)) is not None:
+            samples = self.splits[own]
+        else:
             raise LookonceError(f"{self.path} has no split {name!r}. It has: {listed(self.splits)}.")
-        if not (samples := self.splits[own]):
-            cause = f" The last problem: {self._findings.problems[-1]}." if self._findings.problems else ""
-            raise LookonceError(f"The {own} split of {self.path} has no usable pictures.{cause}")
+        if not samples:
+            where = self.path if name == UNSPLIT else f"The {name} split of {self.path}"
+            raise LookonceError(f"{where} has no usable pictures.{first_of(self._findings.problems)}")
         return samples
 
     def own_name(self, name: str) -> str | None:

@@ -12,6 +12,7 @@ from lookonce_data.coco import coco_files, read_coco
 from lookonce_data.dataset import Dataset
 from lookonce_data.folders import Tree
 from lookonce_data.labels import Contents, Findings
+from lookonce_data.samples import first_of
 from lookonce_data.voc import read_voc
 from lookonce_data.yolo import read_yolo
 from lookonce_data.yolo_config import Config, find_config
@@ -46,7 +47,7 @@ def open_dataset(path: str | os.PathLike[str], progress: Progress = silent) -> D
         raise NoLabelsError(f"{path} is a file of another kind; expected a dataset's folder, YAML or JSON.")
 
     problems = findings.problems or findings.near_misses
-    cause = f" The first of {len(problems):,} problems: {problems[0]}." if problems else ""
+    cause = first_of(problems)
     if contents is None:
         error = LookonceError if problems else NoLabelsError
         raise error(f"Found no labelled pictures in {path}; expected {_EXPECTED}.{cause}")
@@ -66,11 +67,17 @@ def _read_folder(tree: Tree, findings: Findings) -> Contents | None:
             return contents
         findings.near_misses += findings.problems
         findings.problems.clear()
-    return (
+    contents = (
         read_voc(tree, findings)
         or read_coco(tree, coco_files(tree), findings)
         or (None if config else read_yolo(tree, None, findings))
     )
+    if contents is not None:
+        used = {entry.picture.parent for entries in contents.splits.values() for entry in entries}
+        for folder in tree.folders:
+            if folder.pictures and folder.path not in used:
+                findings.note(f"Folders of pictures that no {contents.format.upper()} label describes", folder.path)
+    return contents
 
 
 def _require_one_dataset(tree: Tree, config: Config) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -53,6 +53,11 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{place(self.file, self.line)}: {self.message}"
+
+
+def first_of(problems: Sequence[Problem]) -> str:
+    """A sentence to end an error with, if there are problems."""
+    return f" The first of {len(problems):,} problems: {problems[0]}." if problems else ""
 
 
 def place(file: Path, line: int | None) -> str:

@@ -22,6 +22,7 @@ _UNIONS = ({"train", "trainval"}, {"val", "trainval"})  # these are meant to sha
 
 def summarize(dataset: Dataset) -> dict[str, Any]:
     """Splits, class counts, box sizes, problems and shared pictures, as JSON values."""
+    dataset.split(UNSPLIT)  # refuses a dataset with nothing usable
     splits, notes = dict(dataset.splits), list(dataset.notes)
     pool = next((name for name in ("train", "trainval", UNSPLIT) if splits.get(name)), None)
     if pool and "val" not in splits:

@@ -6,6 +6,7 @@ import logging
 import os
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,10 @@ def class_names(tree: Tree, config: Config | None) -> tuple[str, ...] | None:
     if config is None or "names" not in config.fields:
         if names := _names_from_files(tree):
             return names
-        above = [tree.root.parent / f"{stem}.yaml" for stem in _USUAL_YAMLS if is_split_name(tree.root.name)]
+        parts = takewhile(
+            lambda path: path.name == "images" or is_split_name(path.name), [tree.root, *tree.root.parents]
+        )
+        above = [part.parent / f"{stem}.yaml" for part in parts for stem in _USUAL_YAMLS]
         config = config or next((Config.read(file) for file in above if file.is_file()), None)
     if config is None or "names" not in config.fields:
         return None

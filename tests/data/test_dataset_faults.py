@@ -57,6 +57,10 @@ def test_empty_and_absent_label_files_are_background(tmp_path):
         ({**usual("a.jpg a.xml b.jpg"), "b.xml": xml()[:-20]}, ("b.xml", 4)),
         (usual("a.jpg a.xml b.jpg"), ("b.jpg", None)),
         (usual("train/a.jpg train/a.xml val/a.xml"), ("a.xml", None)),
+        (
+            {"train/a.jpg": JPEG, "train.json": coco("a.jpg"), "val.json": {**coco("a.jpg"), "annotations": []}},
+            ("val.json", None),
+        ),
         (usual("a.jpg a.xml b.xml"), ("b.xml", None)),
         ({**usual("a.jpg a.xml"), "ImageSets/Main/train.txt": "a\ngone"}, ("train.txt", 2)),
         ({**usual("a.jpg b.jpg"), "set.json": coco("a.jpg")}, ("b.jpg", None)),
@@ -127,6 +131,7 @@ CORNERS["annotations"] = [{"image_id": 0, "category_id": 3, "bbox": [60 + i, 50,
         ({**YOLO, "a.txt": "0.5 0.5 0.1 0.1 1"}, "the class id is 0.5"),
         ({**YOLO, "a.txt": "0 0.5 0.5 0.1 0.1 0.9"}, "a.txt:1: the row has 6 values"),
         ({**YOLO, "a.txt": "0 0,5 0,5 0,1 0,1\n" * 10}, "Most labels .* a.txt:1"),
+        ({**YOLO, "a.txt": "cat 0.5 0.5 0.1 0.1"}, "no usable pictures.* a.txt:1"),
         ({**YOLO, "data.yaml": NAMES + "nc: 3"}, "nc: 3, but 2 names"),
         ({**YOLO, "data.yaml": "names: {1: cat, 2: dog}"}, "expected 0, 1, 2"),
         ({**YOLO, "data.yaml": "names: [cat\nnc: 2"}, r"data.yaml:2: is not valid YAML"),
@@ -173,6 +178,11 @@ def test_a_picture_over_the_limit_is_named_undecoded(tmp_path):
     huge = b"P5 20000 20000 255 "
     (problem,) = open_dataset(write(tmp_path, {**YOLO, "b.pgm": huge})).problems
     assert "over the limit" in problem.message
+
+
+def test_a_folder_that_no_label_describes_is_noted(tmp_path):
+    (note,) = open_dataset(write(tmp_path, usual("a.jpg a.xml later/z.jpg"))).notes
+    assert str(tmp_path / "later") in note
 
 
 def test_no_dataset(tmp_path):

@@ -227,6 +227,12 @@ def test_class_names_that_look_alike_are_one_class(tmp_path):
     assert open_dataset(tmp_path).class_names == ("big café",)
 
 
+@pytest.mark.parametrize("part", ["valid", "valid/images"])
+def test_one_splits_folder_has_its_datasets_names(tmp_path, part):
+    dataset = open_dataset(write(tmp_path, LAYOUTS["yolo roboflow"]) / part)
+    assert [boxes_of(dataset, sample) for sample in dataset.split("all")] == [BOXES]
+
+
 def test_unnamed_classes_are_numbered(tmp_path):
     assert open_dataset(write(tmp_path, FLAT_YOLO)).class_names == ("0", "1")
 
