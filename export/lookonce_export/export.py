@@ -20,7 +20,7 @@ from lookonce_export.tidy import tidy
 
 DARKNET_FAMILIES = ("yolov1-darknet", "yolov1-tiny")
 
-_TRAIN_PACKAGES = ("torch", "timm", "onnxscript", "safetensors")
+_TRACING_PACKAGES = ("torch", "onnxscript")
 
 
 def export(
@@ -77,7 +77,7 @@ def _from_run(run: Path, family: str | None, names: tuple[str, ...] | None, size
     if family is not None:
         raise InvalidValueError(f"{run} is read as a lookonce run, which describes itself. Leave --family out.")
     if run.is_dir() and not any(run.glob("*.safetensors")):
-        found = next(run.rglob("*.onnx"), None)
+        found = min([*run.glob("*.onnx"), *run.glob("weights/*.onnx")], default=None)
         advice = f"For an ONNX model, name the file: {found}" if found else "Make one with `lookonce train`."
         raise LookonceError(f"{run} has no .safetensors checkpoint; expected a run's folder. {advice}")
     _require_torch(run)
@@ -111,7 +111,7 @@ def _from_darknet(
 
 
 def _require_torch(source: Path) -> None:
-    if missing := [name for name in _TRAIN_PACKAGES if not find_spec(name)]:
+    if missing := [name for name in _TRACING_PACKAGES if not find_spec(name)]:
         raise LookonceError(
             f"Exporting {source} needs {', '.join(missing)}. In lookonce's folder, run `pip install '.[train]'`; "
             "or export on the machine that trained it, and copy the bundle here."

@@ -25,6 +25,7 @@ from lookonce_export.scenes import extremes, scenes
 log = logging.getLogger(__name__)
 
 _FP32_TOLERANCE = 0.002  # of any value, as a share of the largest of its kind
+_SMALLEST_SCALE = 0.001  # ONNX Runtime's sigmoid is an approximation, too coarse to compare scores below this
 _SURE_MARGIN = 1.5  # rounding cannot push a row out of a top-k list if its score is this many times the last one's
 _STEPS = 4
 
@@ -132,4 +133,4 @@ def _largest_error(spec: ModelSpec, found: Floats, wanted: Floats) -> float:
 
 
 def _error(found: Floats, wanted: Floats) -> float:
-    return float(np.abs(found - wanted).max(initial=0) / np.abs(wanted).max(initial=1))
+    return float(np.abs(found - wanted).max(initial=0) / np.abs(wanted).max(initial=_SMALLEST_SCALE))

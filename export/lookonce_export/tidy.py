@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from graphlib import TopologicalSorter
 
-from onnx import GraphProto, ModelProto, TensorProto
+from onnx import GraphProto, ModelProto
 
 from lookonce_export import graph as graphs
 
@@ -24,7 +24,7 @@ def tidy(model: ModelProto) -> None:
     stored = {tensor.name for tensor in graph.initializer}
     graphs.remove_where(graph.node, lambda node: node.output[0] in stored)
     graphs.remove_where(graph.input, lambda value: value.name in stored)
-    sort_nodes(graph)
+    _sort_nodes(graph)
     graphs.prune(graph)
     _name_nodes(graph)
 
@@ -35,14 +35,10 @@ def tidy(model: ModelProto) -> None:
     for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         part.ClearField("doc_string")
         part.ClearField("metadata_props")
-    for tensor in graph.initializer:
-        tensor.ClearField("external_data")
-        if tensor.data_location != TensorProto.DEFAULT:
-            tensor.ClearField("data_location")
     del graph.value_info[:]
 
 
-def sort_nodes(graph: GraphProto) -> None:
+def _sort_nodes(graph: GraphProto) -> None:
     """Put the nodes in running order, as near to their own as can be. FP16 converters append their casts last."""
     position = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
     needs = {

@@ -2,27 +2,21 @@
 
 import re
 
+import cv2
 import numpy as np
 import onnx
 import pytest
 
-from lookonce import Detector, LookonceError
+from lookonce import LookonceError
 from lookonce.hardware import tensorrt_flavour
 from lookonce_export.export import export
 from lookonce_export.foreign.families import FAMILIES
+from lookonce_export.int8 import calibrate
 from lookonce_export.plan import build_plan
 from tests.export import yolo_graphs as graphs
-from tests.export.yolo_graphs import NAMES, RED_BOX, Net, family_file, red_frame
+from tests.export.yolo_graphs import NAMES, Net, assert_finds_red, family_file, red_frame
 
 ALL = [family.name for family in FAMILIES]
-
-
-def assert_finds_red(bundle, precision="fp32", score=0.99):
-    with Detector(bundle, device="cpu", precision=precision) as detector:
-        found = detector(red_frame())
-    np.testing.assert_allclose(found.xyxy, [RED_BOX], atol=0.1)
-    assert found.class_id.tolist() == [0]
-    assert found.confidence[0] == pytest.approx(score, abs=0.01)
 
 
 def offered(file, **options):
@@ -52,8 +46,12 @@ def test_a_family_is_read_with_its_own_preprocessing(exported):
 
 
 @pytest.mark.skipif(not tensorrt_flavour(), reason="needs TensorRT")
-def test_a_familys_fp16_graph_builds(exported):
-    assert build_plan(exported[1].read_graph("fp16"), batch=2)
+def test_a_familys_fp16_and_int8_graphs_build(exported, tmp_path):
+    cv2.imwrite(str(tmp_path / "red.png"), red_frame())
+    bundle = calibrate(exported[1], tmp_path, max_drop=100, method="minmax").bundle
+    assert_finds_red(bundle, "int8")
+    for precision in "fp16", "int8":
+        assert build_plan(bundle.read_graph(precision), batch=2)
 
 
 @pytest.mark.parametrize("family", ["yolov8", "end2end"])

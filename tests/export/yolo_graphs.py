@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from lookonce import Detector
+
 SIZE = 128
 NAMES = ("red", "green", "blue")
 ULTRALYTICS = {"task": "detect", "stride": "32", "imgsz": "[128, 128]", "names": str(dict(enumerate(NAMES)))}
@@ -29,6 +31,14 @@ def red_frame():
     left, top, right, bottom = RED_BOX
     frame[top:bottom, left:right] = (0, 0, 255)
     return frame
+
+
+def assert_finds_red(bundle, precision="fp32", score=0.99, device="cpu"):
+    with Detector(bundle, device=device, precision=precision) as detector:
+        found = detector(red_frame())
+    np.testing.assert_allclose(found.xyxy, [RED_BOX], atol=0.1)
+    np.testing.assert_array_equal(found.class_id, [0])
+    np.testing.assert_allclose(found.confidence, [score], atol=0.01)
 
 
 class Net:
@@ -81,7 +91,8 @@ class Net:
         return self.Transpose(columns, perm=[0, 2, 1])
 
     def model(self, *outputs, batch=1, size=SIZE, opset=12, metadata=None):
-        source = helper.make_tensor_value_info("images", TensorProto.FLOAT, [batch, 3, size, size])
+        sides = (size, size) if size else ("height", "width")
+        source = helper.make_tensor_value_info("images", TensorProto.FLOAT, [batch, 3, *sides])
         results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
         graph = helper.make_graph(self.nodes, "main_graph", [source], results, self.weights)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=7)

@@ -15,6 +15,8 @@ from lookonce_export.half import to_fp16
 
 log = logging.getLogger(__name__)
 
+_UNSIGNED_OPS = ("Relu", "Sigmoid", "HardSigmoid", "Softmax")
+
 
 def is_quantised(model: ModelProto) -> bool:
     return any(node.op_type in graphs.QDQ_OPS for node in model.graph.node)
@@ -25,15 +27,20 @@ def float_graph(quantised: ModelProto) -> ModelProto:
     model = _without_rounded_decoding(quantised)
     graph, live, stored = model.graph, graphs.activations(model.graph), _stored(model)
     store(model, _dequantised_weights(model))
+    signed = {node.output[0] for node in graph.node if node.op_type not in _UNSIGNED_OPS}
     for node in graph.node:
-        if node.op_type == "QuantizeLinear" and not _is_symmetric(node, stored) and stored[node.input[1]].size == 1:
-            # An asymmetric range may stand for a ReLU that the quantiser removed, so its limits stay.
-            zero = _zero_point(node, stored)
-            levels = np.array((np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max)) - zero.item()
-            names = [f"{node.name}/low", f"{node.name}/high"]
-            for name, limit in zip(names, levels * stored[node.input[1]].item(), strict=True):
+        if node.op_type != "QuantizeLinear" or node.input[0] not in signed or stored[node.input[1]].size != 1:
+            continue
+        zero = _zero_point(node, stored)
+        levels = np.iinfo(zero.dtype)
+        if zero.item() == levels.min:  # a range from zero may stand for a ReLU or ReLU6 that the quantiser removed
+            limits = {
+                f"{node.name}/low": 0,
+                f"{node.name}/high": (levels.max - levels.min) * stored[node.input[1]].item(),
+            }
+            for name, limit in limits.items():
                 graph.initializer.append(numpy_helper.from_array(np.array(limit, np.float32), name))
-            node.CopyFrom(helper.make_node("Clip", [node.input[0], *names], node.output, node.name))
+            node.CopyFrom(helper.make_node("Clip", [node.input[0], *limits], node.output, node.name))
     graphs.bypass(graph, [node for node in graph.node if node.op_type in graphs.QDQ_OPS and node.input[0] in live])
     return model
 

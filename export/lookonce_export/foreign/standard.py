@@ -14,7 +14,7 @@ from lookonce.errors import LookonceError
 from lookonce_export import graph as graphs
 from lookonce_export.foreign.original import Original
 from lookonce_export.foreign.reading import export_commands, stored_tensors
-from lookonce_export.tidy import sort_nodes, tidy
+from lookonce_export.tidy import tidy
 
 
 def is_fp16(model: ModelProto) -> bool:
@@ -24,20 +24,16 @@ def is_fp16(model: ModelProto) -> bool:
 def standardise(name: str, model: ModelProto, original: Original) -> ModelProto:
     """The same function as `model`, which is used up. Any Q/DQ nodes stay."""
     graph = model.graph
-    stored = {tensor.name for tensor in graph.initializer}
-    graphs.remove_where(graph.input, lambda value: value.name in stored)
+    model.ir_version = graphs.IR_VERSION
     graphs.remove_where(graph.output, lambda value: value.name != original.output_name)
+    tidy(model)
     batch = original.fixed_batch or "batch"
     graphs.declare(graph.input[0], (batch, 3, *original.size))
     graphs.declare(graph.output[0], (batch, *original.output_shape))
-    del graph.value_info[:]
     _widen(model)
-    sort_nodes(graph)
-    graphs.prune(graph)
-
+    fold_constants(model)  # first, because the converter trips on old opsets' arithmetic on shapes
     model = _to_our_opset(name, model)
     tidy(model)
-    fold_constants(model)
     types = graphs.tensor_types(model)
 
     def does_nothing(node: onnx.NodeProto) -> bool:
@@ -62,12 +58,11 @@ def _widen(model: ModelProto) -> None:
 def _to_our_opset(name: str, model: ModelProto) -> ModelProto:
     graphs.remove_where(model.opset_import, lambda entry: entry.domain not in ("", "ai.onnx"))
     opset = model.opset_import[0].version
-    model.ir_version = graphs.IR_VERSION
     try:
         return model if opset == graphs.OPSET else onnx.version_converter.convert_version(model, graphs.OPSET)
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise LookonceError(
-            f"{name} has opset {opset}, and does not convert to {graphs.OPSET} ({error}). "
+            f"{name} has opset {opset}, and does not convert to {graphs.OPSET} ({str(error).splitlines()[0]}). "
             f"Export it again, adding opset=17 or --opset 17:{export_commands()}"
         ) from error
 
