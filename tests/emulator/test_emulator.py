@@ -1,23 +1,15 @@
 """The emulator runs right code rightly, and notices each kind of mistake."""
 
-import json
-import os
-import subprocess
-import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from lookonce.cuda.compiler import find_nvcc
+from tests.emulator.starting import emulate, needs_emulator
 
 HERE = Path(__file__).parent
 
-pytestmark = pytest.mark.skipif(
-    not (find_nvcc() and find_spec("pycuda") and find_spec("tensorrt_rtx")),
-    reason="needs nvcc, pycuda (scripts/install-pycuda.sh) and tensorrt-rtx",
-)
+pytestmark = needs_emulator
 
 DIAGNOSES = {
     "missing_barrier": "missing barrier: thread",
@@ -55,14 +47,6 @@ DIAGNOSES = {
     "network_captured_first_run": "first run at a new shape",
     "network_uncapturable_network": "a network that synchronises",
 }
-
-
-def emulate(*arguments, **settings):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("EMULATOR_")}
-    command = [HERE / "run", sys.executable, *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, env=inherited | settings, timeout=600)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
 
 
 @pytest.fixture(scope="module")

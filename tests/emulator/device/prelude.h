@@ -53,9 +53,7 @@ EMU_INLINE To bits(From from) {
     return to;
 }
 
-EMU_INLINE int lane() {
-    return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32;
-}
+EMU_INLINE int lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32; }
 
 // A source outside the caller's group of `width` lanes gives it its own value.
 template <class T>
@@ -68,10 +66,14 @@ EMU_INLINE auto shuffle(unsigned mask, T value, int source, int width) {
 }
 
 template <class T>
-EMU_UNCHECKED T peek(const T* address) { return *address; }
+EMU_UNCHECKED T peek(const T* address) {
+    return *address;
+}
 
 template <class T>
-EMU_UNCHECKED void poke(T* address, T value) { *address = value; }
+EMU_UNCHECKED void poke(T* address, T value) {
+    *address = value;
+}
 
 // Fibers take turns, so an update is atomic as it stands.
 template <class T, class Update>
@@ -140,10 +142,10 @@ EMU_INLINE unsigned __match_any_sync(unsigned mask, T value) {
     return emu_warp(emu::WarpOperation::match, mask, emu::bits<unsigned long long>(value), 0);
 }
 
-#define EMU_SHUFFLE(NAME, SOURCE)                                             \
-    template <class T>                                                        \
-    EMU_INLINE auto NAME(unsigned mask, T value, int n, int width = 32) {     \
-        return emu::shuffle(mask, value, SOURCE, width);                      \
+#define EMU_SHUFFLE(NAME, SOURCE)                                         \
+    template <class T>                                                    \
+    EMU_INLINE auto NAME(unsigned mask, T value, int n, int width = 32) { \
+        return emu::shuffle(mask, value, SOURCE, width);                  \
     }
 EMU_SHUFFLE(__shfl_sync, (emu::lane() & -width) | (n & (width - 1)))
 EMU_SHUFFLE(__shfl_up_sync, emu::lane() - (n & 31))
@@ -152,9 +154,9 @@ EMU_SHUFFLE(__shfl_xor_sync, emu::lane() ^ (n & 31))
 
 // ---- Atomics and loads
 
-#define EMU_ATOMIC(NAME, UPDATED)                                  \
-    template <class T>                                             \
-    EMU_INLINE T NAME(T* address, emu::As<T> value) {              \
+#define EMU_ATOMIC(NAME, UPDATED)                                    \
+    template <class T>                                               \
+    EMU_INLINE T NAME(T* address, emu::As<T> value) {                \
         return emu::atomic(address, [=](T old) { return UPDATED; }); \
     }
 EMU_ATOMIC(atomicAdd, old + value)
@@ -162,7 +164,7 @@ EMU_ATOMIC(atomicSub, old - value)
 EMU_ATOMIC(atomicExch, value)
 EMU_ATOMIC(atomicMin, value < old ? value : old)
 EMU_ATOMIC(atomicMax, value > old ? value : old)
-EMU_ATOMIC(atomicAnd, old & value)
+EMU_ATOMIC(atomicAnd, old& value)
 EMU_ATOMIC(atomicOr, old | value)
 EMU_ATOMIC(atomicXor, old ^ value)
 EMU_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
@@ -173,7 +175,9 @@ EMU_INLINE T atomicCAS(T* address, emu::As<T> expected, emu::As<T> value) {
 }
 
 template <class T>
-EMU_INLINE T __ldg(const T* address) { return *address; }
+EMU_INLINE T __ldg(const T* address) {
+    return *address;
+}
 #define __ldcg __ldg
 #define __ldcs __ldg
 
@@ -211,16 +215,16 @@ EMU_INLINE float __int2float_rn(int x) { return x; }
 EMU_INLINE float __uint2float_rn(unsigned x) { return x; }
 EMU_INLINE float __double2float_rn(double x) { return x; }
 
-#define EMU_ROUND(NAME, From, To)                                             \
-    EMU_INLINE To NAME##_rn(From x) { return emu::saturate<To>(rint(x)); }    \
-    EMU_INLINE To NAME##_rz(From x) { return emu::saturate<To>(trunc(x)); }   \
-    EMU_INLINE To NAME##_rd(From x) { return emu::saturate<To>(floor(x)); }   \
+#define EMU_ROUND(NAME, From, To)                                           \
+    EMU_INLINE To NAME##_rn(From x) { return emu::saturate<To>(rint(x)); }  \
+    EMU_INLINE To NAME##_rz(From x) { return emu::saturate<To>(trunc(x)); } \
+    EMU_INLINE To NAME##_rd(From x) { return emu::saturate<To>(floor(x)); } \
     EMU_INLINE To NAME##_ru(From x) { return emu::saturate<To>(ceil(x)); }
 EMU_ROUND(__float2int, float, int)
 EMU_ROUND(__float2uint, float, unsigned)
 EMU_ROUND(__double2int, double, int)
 
-#define EMU_ARITHMETIC(NAME, OPERATOR)                                        \
+#define EMU_ARITHMETIC(NAME, OPERATOR)                                         \
     EMU_INLINE float __f##NAME##_rn(float a, float b) { return a OPERATOR b; } \
     EMU_INLINE double __d##NAME##_rn(double a, double b) { return a OPERATOR b; }
 EMU_ARITHMETIC(add, +)

@@ -126,8 +126,7 @@ EXPORT CUresult cuGetProcAddress(const char* name, void** function, int, cuuint6
                                  CUdriverProcAddressQueryResult* status) {
     static void* self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     *function = dlsym(self, versioned_symbol(name));
-    if (status)
-        *status = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    if (status) *status = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     return CUDA_SUCCESS;
 }
 

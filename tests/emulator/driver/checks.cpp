@@ -18,20 +18,20 @@ INLINE bool unordered(Use use) {
 
 [[noreturn]] void shared_race(const SharedVariable& variable, size_t offset, bool write, Use other,
                               const void* caller) {
-    kernel_fault(CUDA_ERROR_LAUNCH_FAILED,
-                 format("missing barrier: thread %u %s byte %zu of __shared__ %s, which is then %s",
-                        unsigned(other.thread), write ? "read" : "wrote", offset,
-                        variable.name.c_str(), write ? "written" : "read"),
-                 caller);
+    kernel_fault(
+        CUDA_ERROR_LAUNCH_FAILED,
+        format("missing barrier: thread %u %s byte %zu of __shared__ %s, which is then %s", unsigned(other.thread),
+               write ? "read" : "wrote", offset, variable.name.c_str(), write ? "written" : "read"),
+        caller);
 }
 
 // Two writes are no fault in themselves: many threads may raise one flag.
-void check_shared(SharedVariable& variable, uintptr_t address, size_t offset, size_t size,
-                  bool write, bool atomic, const void* caller) {
+void check_shared(SharedVariable& variable, uintptr_t address, size_t offset, size_t size, bool write, bool atomic,
+                  const void* caller) {
     if (offset + size > variable.size)
         kernel_fault(CUDA_ERROR_ILLEGAL_ADDRESS,
-                     format("out of bounds: %zu bytes at offset %zu of __shared__ %s (%zu bytes)",
-                            size, offset, variable.name.c_str(), variable.size),
+                     format("out of bounds: %zu bytes at offset %zu of __shared__ %s (%zu bytes)", size, offset,
+                            variable.name.c_str(), variable.size),
                      caller);
     if (variable.poisoned_at != progress.block_start) {
         variable.poisoned_at = progress.block_start;
@@ -44,8 +44,7 @@ void check_shared(SharedVariable& variable, uintptr_t address, size_t offset, si
     for (size_t byte = offset; byte < offset + size; byte++) {
         Use &last_read = variable.reads[byte], &last_write = variable.writes[byte];
         Use other = write ? last_read : last_write;
-        if (unordered(other) && !(atomic && other.atomic))
-            shared_race(variable, byte, write, other, caller);
+        if (unordered(other) && !(atomic && other.atomic)) shared_race(variable, byte, write, other, caller);
         any_written |= last_write.time >= progress.block_start;
         if (write) last_write = now;
         else if (!unordered(last_read)) last_read = now;
@@ -53,18 +52,17 @@ void check_shared(SharedVariable& variable, uintptr_t address, size_t offset, si
     if (!write && !any_written)
         kernel_fault(CUDA_ERROR_LAUNCH_FAILED,
                      format("uninitialised read or missing barrier: nothing has written byte %zu "
-                            "of __shared__ %s", offset, variable.name.c_str()),
+                            "of __shared__ %s",
+                            offset, variable.name.c_str()),
                      caller);
 }
 
 [[noreturn]] __attribute__((noinline)) void bad_address(uintptr_t address, size_t size, bool write,
                                                         const void* caller) {
-    kernel_fault(CUDA_ERROR_ILLEGAL_ADDRESS,
-                 (write ? "write " : "read ") + range_problem(address, size), caller);
+    kernel_fault(CUDA_ERROR_ILLEGAL_ADDRESS, (write ? "write " : "read ") + range_problem(address, size), caller);
 }
 
-[[noreturn]] __attribute__((noinline)) void unwritten(const Allocation& allocation, size_t offset,
-                                                      const void* caller) {
+[[noreturn]] __attribute__((noinline)) void unwritten(const Allocation& allocation, size_t offset, const void* caller) {
     kernel_fault(CUDA_ERROR_LAUNCH_FAILED,
                  format("uninitialised read: nothing has written byte %zu of an allocation of %zu "
                         "bytes (or the write is on a stream that was not waited for)",
@@ -73,8 +71,7 @@ void check_shared(SharedVariable& variable, uintptr_t address, size_t offset, si
 }
 
 // A read counts as uninitialised only if all of it is, so structs may have padding.
-INLINE void check_global(Allocation& allocation, uintptr_t address, size_t size, bool write,
-                         const void* caller) {
+INLINE void check_global(Allocation& allocation, uintptr_t address, size_t size, bool write, const void* caller) {
     size_t offset = address - allocation.address;
     if (!allocation.live || offset >= allocation.size || size > allocation.size - offset)
         bad_address(address, size, write, caller);
@@ -120,13 +117,9 @@ ACCESSES(16)
 
 EXPORT void __tsan_init() {}
 
-EXPORT void __tsan_read_range(void* address, size_t size) {
-    check(address, size, false, false, CALLER);
-}
+EXPORT void __tsan_read_range(void* address, size_t size) { check(address, size, false, false, CALLER); }
 
-EXPORT void __tsan_write_range(void* address, size_t size) {
-    check(address, size, true, false, CALLER);
-}
+EXPORT void __tsan_write_range(void* address, size_t size) { check(address, size, true, false, CALLER); }
 
 EXPORT void* __wrap_memcpy(void* to, const void* from, size_t size) {
     check(from, size, false, false, CALLER);
@@ -144,8 +137,7 @@ EXPORT void __ubsan_handle_type_mismatch_v1(void*, void* address) {
 }
 
 EXPORT void __ubsan_handle_out_of_bounds(void*, size_t index) {
-    kernel_fault(CUDA_ERROR_ILLEGAL_ADDRESS, format("out of bounds: array index %d", int(index)),
-                 CALLER);
+    kernel_fault(CUDA_ERROR_ILLEGAL_ADDRESS, format("out of bounds: array index %d", int(index)), CALLER);
 }
 
 // These two would give another value on the host than on a GPU.
@@ -158,8 +150,7 @@ EXPORT void __ubsan_handle_shift_out_of_bounds(void*, size_t, size_t bits) {
 }
 
 void emu_atomic(void* address, unsigned size) {
-    if ((uintptr_t)address % size)
-        kernel_fault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned atomic", CALLER);
+    if ((uintptr_t)address % size) kernel_fault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned atomic", CALLER);
     check(address, size, false, true, CALLER);
     check(address, size, true, true, CALLER);
 }

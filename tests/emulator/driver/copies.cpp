@@ -49,8 +49,7 @@ void run_copy(const Side& to, const Side& from, size_t width, size_t height) {
 void copy(Side to, Side from, size_t width, size_t height, CUstream stream, bool asynchronous) {
     if (!asynchronous) refuse_during_capture("a blocking copy");
     if (to.place == Place::pageable || from.place == Place::pageable)
-        refuse_captured(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
-                        "a copy of pageable memory");
+        refuse_captured(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a copy of pageable memory");
 
     // The driver reads pageable memory before it returns, and pinned memory only later.
     std::shared_ptr<std::vector<char>> staged;
@@ -62,17 +61,16 @@ void copy(Side to, Side from, size_t width, size_t height, CUstream stream, bool
     bool to_device = to.place == Place::device, from_device = from.place == Place::device;
     const char* name = to_device == from_device ? "a copy" : to_device ? "an upload" : "a download";
     enqueue(stream, name, [to, from, width, height, staged] { run_copy(to, from, width, height); });
-    if (to.place == Place::pageable || !(asynchronous || (to_device && from_device)))
-        synchronise(stream);
+    if (to.place == Place::pageable || !(asynchronous || (to_device && from_device))) synchronise(stream);
 }
 
-CUresult copy_bytes(uintptr_t to, bool to_known, uintptr_t from, bool from_known, size_t size,
-                    CUstream handle, bool asynchronous) {
+CUresult copy_bytes(uintptr_t to, bool to_known, uintptr_t from, bool from_known, size_t size, CUstream handle,
+                    bool asynchronous) {
     return call([&] {
         CUstream stream = stream_for_work(handle);
         if (size == 0) return;
-        copy(locate(to, size, size, 1, to_known), locate(from, size, size, 1, from_known), size, 1,
-             stream, asynchronous);
+        copy(locate(to, size, size, 1, to_known), locate(from, size, size, 1, from_known), size, 1, stream,
+             asynchronous);
     });
 }
 
@@ -80,16 +78,12 @@ CUresult copy_rows(const CUDA_MEMCPY2D& rows, CUstream handle, bool asynchronous
     return call([&] {
         CUstream stream = stream_for_work(handle);
         if (rows.WidthInBytes == 0 || rows.Height == 0) return;
-        auto side = [&](CUmemorytype type, const void* host, CUdeviceptr device, size_t x, size_t y,
-                        size_t pitch) {
+        auto side = [&](CUmemorytype type, const void* host, CUdeviceptr device, size_t x, size_t y, size_t pitch) {
             uintptr_t base = type == CU_MEMORYTYPE_HOST ? (uintptr_t)host : device;
-            return locate(base + y * pitch + x, pitch, rows.WidthInBytes, rows.Height,
-                          type == CU_MEMORYTYPE_DEVICE);
+            return locate(base + y * pitch + x, pitch, rows.WidthInBytes, rows.Height, type == CU_MEMORYTYPE_DEVICE);
         };
-        copy(side(rows.dstMemoryType, rows.dstHost, rows.dstDevice, rows.dstXInBytes, rows.dstY,
-                  rows.dstPitch),
-             side(rows.srcMemoryType, rows.srcHost, rows.srcDevice, rows.srcXInBytes, rows.srcY,
-                  rows.srcPitch),
+        copy(side(rows.dstMemoryType, rows.dstHost, rows.dstDevice, rows.dstXInBytes, rows.dstY, rows.dstPitch),
+             side(rows.srcMemoryType, rows.srcHost, rows.srcDevice, rows.srcXInBytes, rows.srcY, rows.srcPitch),
              rows.WidthInBytes, rows.Height, stream, asynchronous);
     });
 }
@@ -113,13 +107,12 @@ CUresult fill(CUdeviceptr address, T value, size_t count, CUstream handle, bool 
 
 }  // namespace
 
-#define COPY(NAME, To, TO_KNOWN, From, FROM_KNOWN)                                              \
-    EXPORT CUresult NAME(To to, From from, size_t size) {                                       \
-        return copy_bytes((uintptr_t)to, TO_KNOWN, (uintptr_t)from, FROM_KNOWN, size, 0, false); \
-    }                                                                                           \
-    EXPORT CUresult NAME##Async(To to, From from, size_t size, CUstream stream) {               \
-        return copy_bytes((uintptr_t)to, TO_KNOWN, (uintptr_t)from, FROM_KNOWN, size, stream,   \
-                          true);                                                                \
+#define COPY(NAME, To, TO_KNOWN, From, FROM_KNOWN)                                                   \
+    EXPORT CUresult NAME(To to, From from, size_t size) {                                            \
+        return copy_bytes((uintptr_t)to, TO_KNOWN, (uintptr_t)from, FROM_KNOWN, size, 0, false);     \
+    }                                                                                                \
+    EXPORT CUresult NAME##Async(To to, From from, size_t size, CUstream stream) {                    \
+        return copy_bytes((uintptr_t)to, TO_KNOWN, (uintptr_t)from, FROM_KNOWN, size, stream, true); \
     }
 
 COPY(cuMemcpy, CUdeviceptr, false, CUdeviceptr, false)
@@ -131,16 +124,12 @@ EXPORT CUresult cuMemcpy2D(const CUDA_MEMCPY2D* rows) { return copy_rows(*rows, 
 
 EXPORT CUresult cuMemcpy2DUnaligned(const CUDA_MEMCPY2D* rows) { return cuMemcpy2D(rows); }
 
-EXPORT CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* rows, CUstream stream) {
-    return copy_rows(*rows, stream, true);
-}
+EXPORT CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* rows, CUstream stream) { return copy_rows(*rows, stream, true); }
 
-#define FILL(NAME, T)                                                                  \
-    EXPORT CUresult NAME(CUdeviceptr address, T value, size_t count) {                 \
-        return fill(address, value, count, 0, false);                                  \
-    }                                                                                  \
-    EXPORT CUresult NAME##Async(CUdeviceptr address, T value, size_t count, CUstream stream) { \
-        return fill(address, value, count, stream, true);                              \
+#define FILL(NAME, T)                                                                                                  \
+    EXPORT CUresult NAME(CUdeviceptr address, T value, size_t count) { return fill(address, value, count, 0, false); } \
+    EXPORT CUresult NAME##Async(CUdeviceptr address, T value, size_t count, CUstream stream) {                         \
+        return fill(address, value, count, stream, true);                                                              \
     }
 
 FILL(cuMemsetD8, unsigned char)

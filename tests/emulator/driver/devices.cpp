@@ -64,8 +64,7 @@ int compute_capability() {
 size_t total_memory_bytes() { return size_t(atoi(setting("EMULATOR_MEMORY_MB", "8192"))) << 20; }
 
 CUcontext current_context() {
-    if (context_stack.empty())
-        fail(CUDA_ERROR_INVALID_CONTEXT, "no context is current on this thread");
+    if (context_stack.empty()) fail(CUDA_ERROR_INVALID_CONTEXT, "no context is current on this thread");
     if (context_stack.back()->references == 0)
         fail(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the current context has been released");
     return context_stack.back();

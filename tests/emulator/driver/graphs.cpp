@@ -32,8 +32,7 @@ Handle find_graph(const std::set<Handle>& known, Handle handle) {
 
 void check_valid(const Capture& capture) {
     if (!capture.invalidated_by.empty())
-        fail(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
-             "the capture was spoilt by " + capture.invalidated_by);
+        fail(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture was spoilt by " + capture.invalidated_by);
 }
 
 }  // namespace
@@ -69,8 +68,7 @@ void capture_work(CUstream stream, Work work) {
 void capture_wait(CUstream stream, CUevent event) {
     if (!event->capture) {
         if (event->clock.empty()) return;
-        refuse_captured(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
-                        "waiting for uncaptured work");
+        refuse_captured(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "waiting for uncaptured work");
     }
     if (!captures.count(event->capture))
         fail(CUDA_ERROR_INVALID_VALUE, "the event was last recorded in a capture that has ended");
@@ -78,8 +76,7 @@ void capture_wait(CUstream stream, CUevent event) {
         stream->capture = event->capture;
         stream->capture->streams.push_back(stream);
     } else if (stream->capture != event->capture) {
-        refuse_captured(stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE,
-                        "waiting for another capture");
+        refuse_captured(stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE, "waiting for another capture");
     }
     join(stream->capture_clock, event->clock);
 }
@@ -103,8 +100,7 @@ EXPORT CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
         if (!capture) fail(CUDA_ERROR_ILLEGAL_STATE, "the stream is not capturing");
         if (origin != capture->streams[0])
             fail(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED, "the capture began on another stream");
-        if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
-            capture->thread != std::this_thread::get_id())
+        if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED && capture->thread != std::this_thread::get_id())
             fail(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "the capture began on another thread");
 
         Clock joined = origin->capture_clock;
@@ -116,8 +112,7 @@ EXPORT CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
         }
         captures.erase(capture);
         check_valid(*capture);
-        if (!all_joined)
-            fail(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "a forked stream was not joined again");
+        if (!all_joined) fail(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "a forked stream was not joined again");
         *graph = new CUgraph_st{origin->context, capture->nodes};
         graphs.insert(*graph);
     });
@@ -132,8 +127,7 @@ EXPORT CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* stat
     });
 }
 
-EXPORT CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
-                                            unsigned long long) {
+EXPORT CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
     return call([&] {
         current_context();
         *executable = new CUgraphExec_st{*find_graph(graphs, graph)};

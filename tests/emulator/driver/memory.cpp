@@ -16,8 +16,8 @@ void* reserve(void* address, size_t size, int protection) {
 }
 
 const uintptr_t arena = (uintptr_t)reserve(nullptr, ARENA_BYTES, PROT_NONE);
-Allocation** const chunk_owners = (Allocation**)reserve(
-    nullptr, ARENA_BYTES / CHUNK_BYTES * sizeof(Allocation*), PROT_READ | PROT_WRITE);
+Allocation** const chunk_owners =
+    (Allocation**)reserve(nullptr, ARENA_BYTES / CHUNK_BYTES * sizeof(Allocation*), PROT_READ | PROT_WRITE);
 size_t chunks_used = 0;
 std::deque<Allocation> allocations;
 std::vector<Allocation*> touched;
@@ -28,8 +28,7 @@ uintptr_t allocate(size_t size, bool on_host, unsigned flags) {
     refuse_during_capture("allocating memory");
     if (size == 0) fail(CUDA_ERROR_INVALID_VALUE, "an allocation of no bytes");
     size_t chunks = size / CHUNK_BYTES + 3;
-    if (counters.live_bytes + size > total_memory_bytes() ||
-        (chunks_used + chunks) * CHUNK_BYTES > ARENA_BYTES)
+    if (counters.live_bytes + size > total_memory_bytes() || (chunks_used + chunks) * CHUNK_BYTES > ARENA_BYTES)
         fail(CUDA_ERROR_OUT_OF_MEMORY, format("no room for %zu bytes", size));
 
     uintptr_t address = arena + (chunks_used + 1) * CHUNK_BYTES;
@@ -57,8 +56,7 @@ void release(Allocation& allocation) {
 
 void free_memory(uintptr_t address, bool on_host) {
     Allocation* allocation = allocation_near(address);
-    if (!allocation || allocation->address != address || !allocation->live ||
-        allocation->on_host != on_host)
+    if (!allocation || allocation->address != address || !allocation->live || allocation->on_host != on_host)
         fail(CUDA_ERROR_INVALID_VALUE, "freeing what is not allocated");
     refuse_during_capture("freeing memory");
     synchronise_context(allocation->context);
@@ -76,17 +74,16 @@ void check_against_history(Allocation& allocation, Span span, bool write, const 
     auto& history = allocation.history;
     for (const PastAccess& past : history) {
         bool overlap = past.span.begin < span.end && span.begin < past.span.end;
-        if (!overlap || !(write || past.write) || count(work.clock, past.stream) >= past.position)
-            continue;
-        record_fault({CUDA_ERROR_LAUNCH_FAILED,
-                      format("race between streams: %s %s memory that %s %s on another stream, "
-                             "and no event or synchronise orders them",
-                             work.name.c_str(), write ? "writes" : "reads", past.name.c_str(),
-                             past.write ? "writes" : "reads")});
+        if (!overlap || !(write || past.write) || count(work.clock, past.stream) >= past.position) continue;
+        record_fault(
+            {CUDA_ERROR_LAUNCH_FAILED, format("race between streams: %s %s memory that %s %s on another stream, "
+                                              "and no event or synchronise orders them",
+                                              work.name.c_str(), write ? "writes" : "reads", past.name.c_str(),
+                                              past.write ? "writes" : "reads")});
     }
     auto superseded = [&](const PastAccess& past) {
-        return past.stream == work.stream && past.write == write &&
-               span.begin <= past.span.begin && past.span.end <= span.end;
+        return past.stream == work.stream && past.write == write && span.begin <= past.span.begin &&
+               past.span.end <= span.end;
     };
     history.erase(std::remove_if(history.begin(), history.end(), superseded), history.end());
     if (history.size() == HISTORY_LENGTH) history.erase(history.begin());
@@ -102,14 +99,12 @@ Allocation* allocation_near(uintptr_t address) {
 // Empty if the GPU may use the whole range.
 std::string range_problem(uintptr_t address, size_t size) {
     const Allocation* allocation = allocation_near(address);
-    if (!allocation)
-        return format("out of bounds: %#zx is neither device nor pinned memory", address);
-    if (!allocation->live)
-        return format("use after free of an allocation of %zu bytes", allocation->size);
+    if (!allocation) return format("out of bounds: %#zx is neither device nor pinned memory", address);
+    if (!allocation->live) return format("use after free of an allocation of %zu bytes", allocation->size);
     size_t offset = address - allocation->address;
     if (offset >= allocation->size || size > allocation->size - offset)
-        return format("out of bounds: %zu bytes at offset %td of an allocation of %zu bytes", size,
-                      ptrdiff_t(offset), allocation->size);
+        return format("out of bounds: %zu bytes at offset %td of an allocation of %zu bytes", size, ptrdiff_t(offset),
+                      allocation->size);
     return "";
 }
 
@@ -151,8 +146,7 @@ EXPORT CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
     return call([&] { *address = allocate(size, false, 0); });
 }
 
-EXPORT CUresult cuMemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, size_t height,
-                                unsigned) {
+EXPORT CUresult cuMemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, size_t height, unsigned) {
     *pitch = (width + 511) / 512 * 512;
     return cuMemAlloc(address, *pitch * height);
 }
@@ -161,9 +155,7 @@ EXPORT CUresult cuMemHostAlloc(void** address, size_t size, unsigned flags) {
     return call([&] { *address = (void*)allocate(size, true, flags); });
 }
 
-EXPORT CUresult cuMemAllocHost(void** address, size_t size) {
-    return cuMemHostAlloc(address, size, 0);
-}
+EXPORT CUresult cuMemAllocHost(void** address, size_t size) { return cuMemHostAlloc(address, size, 0); }
 
 EXPORT CUresult cuMemFree(CUdeviceptr address) {
     return call([&] { free_memory(address, false); });
@@ -176,8 +168,7 @@ EXPORT CUresult cuMemFreeHost(void* address) {
 EXPORT CUresult cuMemHostGetDevicePointer(CUdeviceptr* device_address, void* address, unsigned) {
     return call([&] {
         current_context();
-        if (!live_allocation((uintptr_t)address).on_host)
-            fail(CUDA_ERROR_INVALID_VALUE, "not pinned memory");
+        if (!live_allocation((uintptr_t)address).on_host) fail(CUDA_ERROR_INVALID_VALUE, "not pinned memory");
         *device_address = (CUdeviceptr)address;
     });
 }
@@ -203,8 +194,7 @@ EXPORT CUresult cuMemGetAddressRange(CUdeviceptr* base, size_t* size, CUdevicept
     });
 }
 
-EXPORT CUresult cuPointerGetAttribute(void* out, CUpointer_attribute attribute,
-                                      CUdeviceptr address) {
+EXPORT CUresult cuPointerGetAttribute(void* out, CUpointer_attribute attribute, CUdeviceptr address) {
     return call([&] {
         const Allocation& allocation = live_allocation(address);
         auto give = [&](auto value) { memcpy(out, &value, sizeof value); };

@@ -40,8 +40,7 @@ std::string host_library(const char* image) {
     if (access(path.c_str(), R_OK) == 0) return path;
     FILE* compiler = popen("\"$EMULATOR_PYTHON\" -S -m emulated_gpu.host_kernels", "w");
     fwrite(image, 1, cubin_bytes + sizeof trailer + trailer.source_bytes, compiler);
-    if (pclose(compiler) != 0)
-        fail(CUDA_ERROR_INVALID_IMAGE, "the source does not compile for the host (see stderr)");
+    if (pclose(compiler) != 0) fail(CUDA_ERROR_INVALID_IMAGE, "the source does not compile for the host (see stderr)");
     return path;
 }
 
@@ -53,8 +52,7 @@ void read_layout(CUmod_st& module) {
     module.shared.resize(module.image_bytes / emu::SHARED_SLOT_BYTES + 1);
     size_t slot, size;
     char name[256];
-    while (fscanf(file, "%zu %zu %255s", &slot, &size, name) == 3)
-        module.shared[slot] = {name, size};
+    while (fscanf(file, "%zu %zu %255s", &slot, &size, name) == 3) module.shared[slot] = {name, size};
     fclose(file);
 }
 
@@ -75,17 +73,16 @@ std::vector<char> pack_arguments(const emu::Kernel& kernel, void** separate, voi
         if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE) given = *(size_t*)extra[1];
     }
     if (given != packed.size())
-        fail(CUDA_ERROR_INVALID_VALUE, format("%s takes %zu bytes of arguments and was given %zu",
-                                              kernel.name, packed.size(), given));
+        fail(CUDA_ERROR_INVALID_VALUE,
+             format("%s takes %zu bytes of arguments and was given %zu", kernel.name, packed.size(), given));
     return {buffer, buffer + given};
 }
 
 void check_dimensions(const emu::Kernel& kernel, emu::Index grid, emu::Index block) {
     uint64_t threads = uint64_t(block.x) * block.y * block.z;
     if (threads == 0 || threads > kernel.max_threads || block.z > 64)
-        fail(CUDA_ERROR_INVALID_VALUE, format("a block of %ux%ux%u threads; %s allows 1 to %u",
-                                              block.x, block.y, block.z, kernel.name,
-                                              kernel.max_threads));
+        fail(CUDA_ERROR_INVALID_VALUE, format("a block of %ux%ux%u threads; %s allows 1 to %u", block.x, block.y,
+                                              block.z, kernel.name, kernel.max_threads));
     if (!grid.x || !grid.y || !grid.z || grid.x > INT32_MAX || grid.y > 65535 || grid.z > 65535)
         fail(CUDA_ERROR_INVALID_VALUE, format("a grid of %ux%ux%u blocks", grid.x, grid.y, grid.z));
 }
@@ -110,11 +107,10 @@ EXPORT CUresult cuModuleLoadData(CUmodule* out, const void* image) {
     });
 }
 
-EXPORT CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count,
-                                   CUjit_option* options, void** values) {
+EXPORT CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count, CUjit_option* options,
+                                   void** values) {
     for (unsigned index = 0; index < count; index++)
-        if (options[index] == CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES ||
-            options[index] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
+        if (options[index] == CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES || options[index] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
             values[index] = nullptr;
     return cuModuleLoadData(module, image);
 }
@@ -145,16 +141,16 @@ EXPORT CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, C
 // pycuda calls this before each launch, which gives the shape again.
 EXPORT CUresult cuFuncSetBlockShape(CUfunction, int, int, int) { return CUDA_SUCCESS; }
 
-EXPORT CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y,
-                               unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z,
-                               unsigned, CUstream handle, void** separate, void** extra) {
+EXPORT CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                               unsigned block_y, unsigned block_z, unsigned, CUstream handle, void** separate,
+                               void** extra) {
     return call([&] {
         CUstream stream = stream_for_work(handle);
         if (function->module->context != stream->context || !function->module->loaded)
             fail(CUDA_ERROR_INVALID_HANDLE, "the kernel is not loaded in the current context");
         const emu::Kernel& kernel = *function->kernel;
-        Launch launch{function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
-                      pack_arguments(kernel, separate, extra)};
+        Launch launch{
+            function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, pack_arguments(kernel, separate, extra)};
         check_dimensions(kernel, launch.grid, launch.block);
         if (!stream->capture) counters.kernel_launches++;
         enqueue(stream, format("kernel %s", kernel.name), [launch] { run_kernel(launch); });

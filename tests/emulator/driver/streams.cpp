@@ -32,8 +32,7 @@ void order_with_legacy(CUstream stream) {
     if (stream != legacy) return;
     for (CUstream other : streams) {
         if (!other->blocking || other->context != stream->context) continue;
-        refuse_captured(other->capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
-                        "using the default stream");
+        refuse_captured(other->capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "using the default stream");
         join(stream->clock, other->clock);
     }
 }
@@ -95,8 +94,7 @@ CUevent find_event(CUevent event) {
 }
 
 CUevent uncaptured(CUevent event) {
-    refuse_captured(find_event(event)->capture, CUDA_ERROR_CAPTURED_EVENT,
-                    "waiting for an event that was recorded");
+    refuse_captured(find_event(event)->capture, CUDA_ERROR_CAPTURED_EVENT, "waiting for an event that was recorded");
     return event;
 }
 
@@ -109,8 +107,7 @@ double now_ms() {
 
 void join(Clock& clock, const Clock& other) {
     if (clock.size() < other.size()) clock.resize(other.size());
-    for (size_t index = 0; index < other.size(); index++)
-        clock[index] = std::max(clock[index], other[index]);
+    for (size_t index = 0; index < other.size(); index++) clock[index] = std::max(clock[index], other[index]);
 }
 
 void tick(Clock& clock, size_t stream) {
@@ -118,9 +115,7 @@ void tick(Clock& clock, size_t stream) {
     clock[stream]++;
 }
 
-uint64_t count(const Clock& clock, size_t stream) {
-    return stream < clock.size() ? clock[stream] : 0;
-}
+uint64_t count(const Clock& clock, size_t stream) { return stream < clock.size() ? clock[stream] : 0; }
 
 CUstream find_stream(CUstream handle) {
     if (!handle || handle == CU_STREAM_LEGACY) return legacy_stream(current_context());
@@ -138,8 +133,7 @@ CUstream stream_for_work(CUstream handle) {
     CUcontext context = current_context();
     report_fault();
     CUstream stream = find_stream(handle);
-    if (stream->context != context)
-        fail(CUDA_ERROR_INVALID_HANDLE, "the stream belongs to another context");
+    if (stream->context != context) fail(CUDA_ERROR_INVALID_HANDLE, "the stream belongs to another context");
     return stream;
 }
 
@@ -165,8 +159,7 @@ void record_event(CUevent event, CUstream stream) {
 }
 
 void synchronise(CUstream stream) {
-    refuse_captured(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
-                    "synchronising a stream");
+    refuse_captured(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "synchronising a stream");
     refuse_during_capture("synchronising a stream");
     counters.synchronisations++;
     order_with_legacy(stream);

@@ -69,8 +69,8 @@ void fiber_main() {
 }
 
 __attribute__((noipa)) void create_fiber() {
-    void* stack = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* stack =
+        mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     fibers.push_back({{}, (uintptr_t)stack});
     idle_fibers.push_back(&fibers.back());
     ucontext_t context;
@@ -83,8 +83,8 @@ __attribute__((noipa)) void create_fiber() {
 
 std::string source_line(const void* address) {
     const CUmod_st& module = *progress.module;
-    std::string command = format("addr2line -sie '%s' %zx 2>/dev/null", module.path.c_str(),
-                                 (uintptr_t)address - module.base - 1);
+    std::string command =
+        format("addr2line -sie '%s' %zx 2>/dev/null", module.path.c_str(), (uintptr_t)address - module.base - 1);
     FILE* output = popen(command.c_str(), "r");
     char line[512];
     std::string place;
@@ -95,8 +95,7 @@ std::string source_line(const void* address) {
 }
 
 [[noreturn]] void fail_in_block(CUresult code, const std::string& detail) {
-    fail(code, detail + format(" of block (%u, %u, %u)", emu_blockIdx.x, emu_blockIdx.y,
-                               emu_blockIdx.z));
+    fail(code, detail + format(" of block (%u, %u, %u)", emu_blockIdx.x, emu_blockIdx.y, emu_blockIdx.z));
 }
 
 void run_thread(unsigned number) {
@@ -115,8 +114,7 @@ void run_thread(unsigned number) {
     if (thread_fault.code != CUDA_SUCCESS)
         fail_in_block(thread_fault.code,
                       thread_fault.detail + source_line(fault_address) +
-                          format(", in thread (%u, %u, %u)", thread.index.x, thread.index.y,
-                                 thread.index.z));
+                          format(", in thread (%u, %u, %u)", thread.index.x, thread.index.y, thread.index.z));
 }
 
 template <class Visit>
@@ -139,8 +137,7 @@ void exchange(Thread* lanes, unsigned group, WarpOperation operation) {
             bool present = group >> thread.source_lane & 1;  // undefined on a GPU if not
             thread.result = present ? lanes[thread.source_lane].value : ~0ull;
         } else if (operation == WarpOperation::match) {
-            thread.result =
-                lanes_where(group, [&](unsigned other) { return lanes[other].value == thread.value; });
+            thread.result = lanes_where(group, [&](unsigned other) { return lanes[other].value == thread.value; });
         } else {
             thread.result = ballot;
         }
@@ -165,7 +162,8 @@ void complete_warp_operations(unsigned number) {
     if (!warp.ready)
         fail_in_block(CUDA_ERROR_LAUNCH_FAILED,
                       format("deadlock: lanes %#x wait in a warp operation for lanes that never "
-                             "reach it, in warp %u", warp.in_operation, number));
+                             "reach it, in warp %u",
+                             warp.in_operation, number));
     warp.in_operation &= ~warp.ready;
     progress.warp_barrier[number] = ++progress.now;
 }
@@ -191,8 +189,7 @@ void release_barrier(unsigned warp_count) {
             int own_line = threads[number * 32 + lane].barrier_line;
             if (line && own_line != line)
                 fail_in_block(CUDA_ERROR_LAUNCH_FAILED,
-                              format("skipped barrier: lines %d and %d each hold some threads", line,
-                                     own_line));
+                              format("skipped barrier: lines %d and %d each hold some threads", line, own_line));
             line = own_line;
         });
         if (warp.at_barrier && warp.at_barrier != warp.all)
@@ -205,8 +202,7 @@ void release_barrier(unsigned warp_count) {
 }
 
 void shuffle(std::vector<unsigned>& order) {
-    for (size_t index = order.size(); index > 1; index--)
-        std::swap(order[index - 1], order[random_below(index)]);
+    for (size_t index = order.size(); index > 1; index--) std::swap(order[index - 1], order[random_below(index)]);
 }
 
 std::vector<unsigned> numbers_below(size_t count) {
@@ -250,8 +246,7 @@ void run_kernel(const Launch& next) {
     emu_gridDim = next.grid;
     emu_blockDim = next.block;
     unsigned thread_count = next.block.x * next.block.y * next.block.z;
-    for (unsigned number = 0; number < thread_count; number++)
-        threads[number].index = unflatten(number, next.block);
+    for (unsigned number = 0; number < thread_count; number++) threads[number].index = unflatten(number, next.block);
     auto warp_order = numbers_below((thread_count + 31) / 32);
     auto block_order = numbers_below(size_t(next.grid.x) * next.grid.y * next.grid.z);
     shuffle(block_order);
@@ -277,8 +272,7 @@ emu::Votes emu_barrier(bool vote, int line) {
     return barrier_result;
 }
 
-unsigned long long emu_warp(WarpOperation operation, unsigned mask, unsigned long long value,
-                            unsigned source_lane) {
+unsigned long long emu_warp(WarpOperation operation, unsigned mask, unsigned long long value, unsigned source_lane) {
     Thread& thread = threads[progress.thread];
     unsigned own_bit = 1u << progress.thread % 32;
     if (!(mask & own_bit))
