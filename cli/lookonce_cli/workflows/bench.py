@@ -105,8 +105,8 @@ def bench(
     if out is not None:
         atomic.require_vacant(out, marker=REPORT, overwrite=overwrite)
     opened = Bundle.open(resolve_bundle(str(bundle), progress))
-    for precision in filter(None, map(parse_precision, workload.precisions)):
-        opened.graph_checksum(precision)  # a missing graph is told before any slow work
+    for asked in filter(None, map(parse_precision, workload.precisions)):
+        opened.graph_checksum(asked)  # a missing graph is told before any slow work
     if opened.fixed_batch and set(workload.batches) - {opened.fixed_batch} and device != "cpu":
         raise InvalidValueError(
             f"{opened.path} has a fixed batch of {opened.fixed_batch}, so no other can be timed. "
@@ -119,7 +119,7 @@ def bench(
     with _open_source(workload) as source:
         for precision in dict.fromkeys(workload.precisions or opened.precisions):
             accuracy: dict[str, float] = {}
-            for batch in dict.fromkeys(workload.batches or [None]):
+            for batch in list(dict.fromkeys(workload.batches)) or (None,):
                 try:
                     detector = open_detector(opened, device, precision, progress, batch=batch, **detector_settings)
                 except BuildError as error:
@@ -179,7 +179,7 @@ def _time(detector: Detector, source: Source, workload: Workload, progress: Prog
 
     if workload.streams == "max":
         return find_most_streams(with_streams)
-    return [with_streams(count) for count in dict.fromkeys(workload.streams or [None])]
+    return [with_streams(count) for count in dict.fromkeys(workload.streams)] or [with_streams(None)]
 
 
 def _streams_that_fit(results: Sequence[dict[str, Any]]) -> dict[str, int]:

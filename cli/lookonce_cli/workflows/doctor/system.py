@@ -105,5 +105,5 @@ def check_cameras(jetson: Jetson | None) -> Check:
         return Check("cameras", "failed", f"this user may not open {', '.join(forbidden)}", fix)
     if cameras := [*(f"csi://{number} ({name})" for number, name in enumerate(csi)), *others]:
         return Check("cameras", "ok", ", ".join(cameras))
-    fix = "For a CSI camera, enable its connector with: sudo /opt/nvidia/jetson-io/jetson-io.py" if jetson else None
-    return Check("cameras", "absent", "no USB or CSI camera", fix)
+    fix = "For a CSI camera, enable its connector with: sudo /opt/nvidia/jetson-io/jetson-io.py"
+    return Check("cameras", "absent", "no USB or CSI camera", fix if jetson else None)
