@@ -119,7 +119,7 @@ def calibrate(
                 curve,
                 evidence,
             )
-            if within or not (evidence and evidence.headline.enough):
+            if within is not False:  # where the labels cannot tell, another try would only fit their noise
                 break
 
         if within is not False:

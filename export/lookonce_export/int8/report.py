@@ -65,8 +65,9 @@ class Report:
             cause = "The labels show a larger loss and agreement a smaller one, and the interval spans the budget."
         else:
             cause = (
-                f"The float model finds {loss.detections if loss else 0} objects in the held-out pictures; it takes "
-                f"{FEWEST_DETECTIONS}, in {FEWEST_PICTURES} pictures and {FEWEST_STRETCHES} stretches of a video."
+                f"The float model finds {loss.detections if loss else 0} objects in the {loss.pictures if loss else 0} "
+                f"held-out pictures. It takes {FEWEST_DETECTIONS}, spread over {FEWEST_PICTURES} pictures and, in a "
+                f"video, {FEWEST_STRETCHES} stretches."
             )
         return (
             f"The INT8 graph is written, but these pictures cannot tell whether it is within {budget}. {cause} "

@@ -25,7 +25,9 @@ _LARGE_MACS = 4e9  # a model this large or larger is ranked on half as many pict
 _LAYER_COST = 0.003  # what a float layer costs in conversions, as if it had this share of the multiply-adds more
 _TUNED_UNITS = 12
 _REAL_GAIN = 0.75  # a wider scale has to cut the loss to this much; smaller gains are chance
-_CHEAP_SHARE = 0.9  # down to this share, layers stay float to leave half the budget unspent
+# The user's scenes are not quite these pictures, so a margin is bought where it is cheap. Each is the share of the
+# budget to get down to, and the share of the multiply-adds that has to stay INT8 meanwhile.
+_MARGINS = ((1 / 2, 0.9), (1 / 4, 0.97))
 
 
 @dataclass(frozen=True)
@@ -128,10 +130,12 @@ class Search:
 
 def choose(curve: Sequence[Point], max_drop: float) -> int:
     """The first point inside the budget; or a later one, for a margin, while that costs few multiply-adds."""
-    first = next((index for index, point in enumerate(curve) if point.drop <= max_drop), len(curve) - 1)
-    cheap = [index for index in range(first, len(curve)) if curve[index].int8_mac_share >= _CHEAP_SHARE]
-    safe = (index for index in cheap if curve[index].drop <= max_drop / 2)
-    return next(safe, min(cheap, key=lambda index: curve[index].drop, default=first))
+    chosen = next((index for index, point in enumerate(curve) if point.drop <= max_drop), len(curve) - 1)
+    for spent, least_share in _MARGINS:
+        cheap = [index for index in range(chosen, len(curve)) if curve[index].int8_mac_share >= least_share]
+        losses = [max(curve[index].drop, spent * max_drop) for index in cheap]
+        chosen = cheap[losses.index(min(losses))] if cheap else chosen
+    return chosen
 
 
 def _stops(shares: Sequence[float]) -> list[int]:
@@ -140,7 +144,7 @@ def _stops(shares: Sequence[float]) -> list[int]:
     for kept, (share, following) in enumerate(zip(shares, [*shares[1:], 0], strict=True)):
         if share < USEFUL_SHARE and stops:
             break
-        is_last = any(share >= bar > following for bar in (_CHEAP_SHARE, USEFUL_SHARE))
+        is_last = any(share >= bar > following for bar in (USEFUL_SHARE, *(bar for _, bar in _MARGINS)))
         if not stops or is_last or kept >= 1.4 * stops[-1] or share <= shares[stops[-1]] - 0.05:
             stops.append(kept)
     return stops

@@ -25,12 +25,15 @@ from lookonce_data import (
     open_dataset,
 )
 from lookonce_data.folders import Tree, is_split_name, split_named
+from lookonce_data.splits import MADE_UP
+from lookonce_export.int8.judge import FEWEST_PICTURES
 from lookonce_export.int8.spool import Origin, Picture, Spool
 
 log = logging.getLogger(__name__)
 
 _STRETCHES = 20  # of a video or a folder: every other one is held out
 _GAP = 0.15  # of a video's stretch, unused at each end, so that no held-out frame is next to one that sets scales
+_AMPLE_HELD_OUT = 100
 _EXPECTED = "a dataset, a folder of pictures, a picture or a video"
 
 
@@ -109,12 +112,15 @@ def _open_sources(
 
 
 def _dataset(dataset: Dataset, class_names: Sequence[str]) -> _Source:
-    setting, held_out = (split.samples for split in calibration_splits(dataset))
-    samples = [*setting, *held_out]
-    pools = range(len(setting)), range(len(setting), len(samples))
+    setting, held_out = calibration_splits(dataset)
+    samples, border = [*setting.samples, *held_out.samples], len(setting.samples)
+    if held_out.name == MADE_UP or len(held_out.samples) < FEWEST_PICTURES:
+        # Scales need fewer pictures than a verdict does, so the last of the training pictures judge too.
+        border = min(border, max(len(samples) - _AMPLE_HELD_OUT, (len(samples) + 1) // 2))
+    pools = range(border), range(border, len(samples))
     name = dataset.path.resolve().name
     try:
-        model_id = match_classes(held_out, dataset.class_names, class_names)
+        model_id = match_classes(samples[border:], dataset.class_names, class_names)
     except ClassMismatchError as error:
         log.warning("The labels of %s are not used. %s", dataset.path, str(error).splitlines()[0])
         return _Source(name, [sample.path for sample in samples], pools, in_stretches=False)
@@ -159,7 +165,7 @@ def _alternate(count: int, gap: float) -> tuple[list[int], list[int]]:
     stretches = min(_STRETCHES, count)
     stretch, along = np.divmod(np.arange(count) * stretches, max(count, 1))
     middle = (along + stretches / 2) / max(count, 1)
-    inner = (gap <= middle) & (middle <= 1 - gap) if count >= 2 * _STRETCHES else True
+    inner = (gap <= middle) & (middle <= 1 - gap) if gap and count >= 2 * _STRETCHES else True
     return np.flatnonzero(inner & (stretch % 2 == 0)).tolist(), np.flatnonzero(inner & (stretch % 2 == 1)).tolist()
 
 
