@@ -137,6 +137,24 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, refused):
         refused(path, "truncated", "format=onnx")
 
 
+def test_a_damaged_name_is_refused(tmp_path, refused):
+    path = family_file(tmp_path, "yolox")
+    path.write_bytes(path.read_bytes().replace(b"Relu_1", b"Rel\xff_1", 1))
+    refused(path, "damaged")
+
+
+def test_functions_and_weights_listed_as_inputs_are_read(exported):
+    model = family_model("yolox")
+    relu = helper.make_node("Relu", ["x"], ["y"])
+    model.functions.append(helper.make_function("torch", "Relu", ["x"], ["y"], [relu], model.opset_import))
+    model.opset_import.add(domain="torch", version=1)
+    model.ir_version, model.graph.node[1].domain = 8, "torch"
+    model.graph.input.extend(
+        helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in model.graph.initializer
+    )
+    assert_finds_red(exported(model))
+
+
 def test_a_model_past_the_limit_is_refused(tmp_path, refused, monkeypatch):
     monkeypatch.setattr(reading, "MAX_MODEL_BYTES", 1000)
     refused(family_file(tmp_path, "yolox"), "over the limit")

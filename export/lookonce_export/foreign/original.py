@@ -23,8 +23,9 @@ _TASKS = {"segment": "a segmentation", "pose": "a pose", "obb": "an oriented-box
 
 
 def other_head(name: str, task: str) -> LookonceError:
+    kind = _TASKS.get(task, f"a {task!r}")
     return LookonceError(
-        f"{name} has {_TASKS.get(task, f'a {task!r}')} head; expected a detector of upright boxes. Train and export one:"
+        f"{name} has {kind} head; expected a detector of upright boxes. Train and export one:"
         "\n  yolo detect train model=yolo11n.pt data=data.yaml\n  yolo export model=best.pt format=onnx"
     )
 
@@ -96,11 +97,14 @@ class Original:
 
 
 def _run(session: Any, batch: Floats) -> dict[str, NDArray[Any]]:
+    import onnxruntime
+
     (source,) = session.get_inputs()
     feed = {source.name: batch.astype(np.float16 if source.type == "tensor(float16)" else np.float32)}
-    return {
-        out.name: np.asarray(value) for out, value in zip(session.get_outputs(), session.run(None, feed), strict=True)
-    }
+    quiet = onnxruntime.RunOptions()
+    quiet.log_severity_level = 4  # a failure is also raised, and is told in our own words
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, map(np.asarray, session.run(names, feed, quiet)), strict=True))
 
 
 def _takes_batches(session: Any, pictures: Floats, output_name: str, shape: tuple[int, ...]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, external_data_helper
+from onnx import ModelProto, TensorProto, external_data_helper, inliner
 
 from lookonce.errors import LookonceError
 
@@ -52,19 +52,27 @@ def read_model(path: Path) -> ModelProto:
         model.ParseFromString(path.read_bytes())
     except DecodeError:
         model.Clear()
-    if not (model.graph.node and model.graph.output and model.opset_import):
+    if not (model.graph.node and model.graph.output and model.opset_import and _has_sound_text(model)):
         raise LookonceError(
-            f"{path} ({path.stat().st_size:,} bytes) is truncated, or is not an ONNX file. "
+            f"{path} ({path.stat().st_size:,} bytes) is truncated or damaged, or is not an ONNX file. "
             f"Copy or download it again, or export it anew:{export_commands()}"
         )
     _load_external_data(model, path)
-    return model
+    return inliner.inline_local_functions(model) if model.functions else model
 
 
 def stored_tensors(model: ModelProto) -> list[TensorProto]:
     """The initializers, and the tensors inside nodes."""
     inside = [found.t for node in model.graph.node for found in node.attribute if found.HasField("t")]
     return [*model.graph.initializer, *inside]
+
+
+def _has_sound_text(model: ModelProto) -> bool:
+    """Protobuf hands over damaged UTF-8 as bytes."""
+    graph = model.graph
+    texts = [text for node in graph.node for text in (node.name, node.op_type, *node.input, *node.output)]
+    texts += [part.name for part in (*graph.input, *graph.output, *graph.initializer)]
+    return all(isinstance(text, str) for text in texts)
 
 
 def _require_size(path: Path, size_bytes: int) -> None:
@@ -109,7 +117,7 @@ class Metadata:
     @classmethod
     def of(cls, model: ModelProto) -> Metadata:
         """A value in any other form than those tools' counts as absent."""
-        fields = {entry.key: entry.value for entry in model.metadata_props}
+        fields = {entry.key: entry.value for entry in model.metadata_props if isinstance(entry.value, str)}
         names, size, stride = (_literal(fields.get(key, "")) for key in ("names", "imgsz", "stride"))
         if isinstance(names, dict):
             by_number = {str(number): name for number, name in names.items()}

@@ -16,6 +16,13 @@ from lookonce_export.foreign.original import Original
 from lookonce_export.foreign.reading import export_commands, stored_tensors
 from lookonce_export.tidy import tidy
 
+_CONVERSION_ERRORS = (
+    RuntimeError,
+    onnx.version_converter.ConvertError,
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+)
+
 
 def is_fp16(model: ModelProto) -> bool:
     return any(tensor.data_type == TensorProto.FLOAT16 for tensor in stored_tensors(model))
@@ -59,12 +66,15 @@ def _to_our_opset(name: str, model: ModelProto) -> ModelProto:
     graphs.remove_where(model.opset_import, lambda entry: entry.domain not in ("", "ai.onnx"))
     opset = model.opset_import[0].version
     try:
-        return model if opset == graphs.OPSET else onnx.version_converter.convert_version(model, graphs.OPSET)
-    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        converted = model if opset == graphs.OPSET else onnx.version_converter.convert_version(model, graphs.OPSET)
+        onnx.checker.check_model(converted)
+    except _CONVERSION_ERRORS as error:
+        cause = str(error).strip().partition("\n")[0]
         raise LookonceError(
-            f"{name} has opset {opset}, and does not convert to {graphs.OPSET} ({str(error).splitlines()[0]}). "
+            f"{name} has opset {opset}, and does not convert to a valid graph of opset {graphs.OPSET} ({cause}). "
             f"Export it again, adding opset=17 or --opset 17:{export_commands()}"
         ) from error
+    return converted
 
 
 def evaluate(model: ModelProto, names: Sequence[str], batch_sizes: Sequence[int] = (1,)) -> list[dict[str, Any]]:
