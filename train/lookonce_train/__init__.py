@@ -19,6 +19,7 @@ from lookonce_train.checkpoint import load_network
 from lookonce_train.detection import train
 from lookonce_train.loop import TrainResult
 from lookonce_train.models.build import build_model
+from lookonce_train.pretraining import pretrain
 from lookonce_train.settings import TrainSettings
 
-__all__ = ["TrainResult", "TrainSettings", "build_model", "load_network", "train"]
+__all__ = ["TrainResult", "TrainSettings", "build_model", "load_network", "pretrain", "train"]

@@ -1,13 +1,14 @@
-"""Batches, made ahead of the model by threads. Each depends only on the seed and its step, so a run repeats."""
+"""The loader. Each batch depends only on the seed and its step, so a run repeats."""
 
 from __future__ import annotations
 
 import logging
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from itertools import count, islice
 from pathlib import Path
 from typing import cast
 
@@ -76,6 +77,11 @@ def stack_pictures(pictures: Sequence[Pixels]) -> Tensor:
     return torch.from_numpy(np.stack([cv2.cvtColor(picture, cv2.COLOR_BGR2RGB) for picture in pictures]))
 
 
+def as_input(pictures: Tensor) -> Tensor:
+    """(N, 3, H, W) in [0, 1] from `stack_pictures`' tensor. It is channels-last, with no copy made for that."""
+    return pictures.permute(0, 3, 1, 2).float().div_(255)
+
+
 def steps_an_epoch(pictures: int, batch: int, machine: Machine) -> int:
     return -(-pictures // (batch * machine.processes))
 
@@ -91,7 +97,6 @@ def batches(
 ) -> Generator[Batch, None, None]:
     """This process's batches from `first_step` on, without end, on the device and with float NCHW pictures."""
     steps = steps_an_epoch(pictures, batch, machine)
-    on_gpu = machine.device.type == "cuda"
 
     @lru_cache(maxsize=2)
     def order(epoch: int) -> NDArray[np.int64]:
@@ -100,17 +105,23 @@ def batches(
 
     def prepare(step: int, fraction: float) -> Batch:
         chosen = order(step // steps)[step % steps, machine.rank].tolist()
-        tensors = make(chosen, np.random.default_rng([seed, step, machine.rank, 1]), fraction)
-        return tuple(tensor.pin_memory() for tensor in tensors) if on_gpu else tensors
+        return make(chosen, np.random.default_rng([seed, step, machine.rank, 1]), fraction)
 
-    # On the CPU the model's own threads want every core, and one loader's thread keeps up with them.
-    threads = max(1, min(_MAX_THREADS, (os.cpu_count() or 1) // machine.processes)) if on_gpu else 1
-    ahead: deque[Future[Batch]] = deque()
-    step = first_step
+    jobs = (partial(prepare, step, fraction_at(step)) for step in count(first_step))
+    if machine.device.type == "cpu":
+        # The model's threads have every core, and another would stall them for longer than a batch takes to make.
+        ready: Iterator[Batch] = (job() for job in jobs)
+    else:
+        ready = work_ahead(jobs, max(1, min(_MAX_THREADS, (os.cpu_count() or 1) // machine.processes)))
+    for tensors in ready:
+        images, *labels = (tensor.to(machine.device, non_blocking=True) for tensor in tensors)
+        yield (as_input(images), *labels)
+
+
+def work_ahead(jobs: Iterator[Callable[[], Batch]], threads: int) -> Iterator[Batch]:
+    """The jobs' results in order, while threads do the next ones. OpenCV releases the GIL."""
     with ThreadPoolExecutor(threads, "lookonce-loader") as pool:
-        while True:
-            while len(ahead) <= threads:
-                ahead.append(pool.submit(prepare, step, fraction_at(step)))
-                step += 1
-            images, *labels = (tensor.to(machine.device, non_blocking=True) for tensor in ahead.popleft().result())
-            yield (images.permute(0, 3, 1, 2).float().div_(255), *labels)  # channels-last, with no copy made for it
+        ahead = deque(pool.submit(job) for job in islice(jobs, threads))
+        for job in jobs:
+            ahead.append(pool.submit(job))
+            yield ahead.popleft().result()

@@ -17,10 +17,10 @@ Row = dict[str, float]
 
 
 class History:
-    """Starts from the `rows` that a resumed run had at its checkpoint: what was logged after that is dropped."""
+    """Adds to `rows`, which a resumed run has from its checkpoint: what was logged after that is dropped."""
 
-    def __init__(self, folder: Path, rows: Sequence[Row], step: int, figures: Sequence[str]) -> None:
-        self.rows = list(rows)
+    def __init__(self, folder: Path, rows: list[Row], step: int, figures: Sequence[str]) -> None:
+        self.rows = rows
         self._folder, self._figures = folder, figures
         self._events = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1 if step else None)
         self._written = 0

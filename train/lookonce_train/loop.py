@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,13 +17,14 @@ from torch import nn
 from lookonce.errors import LookonceError
 from lookonce.progress import Progress
 from lookonce_train.batches import MakeBatch, batches, steps_an_epoch
-from lookonce_train.checkpoint import MODEL, Identity
-from lookonce_train.keeper import Keeper, Position, Validation, read_position
+from lookonce_train.checkpoint import LAST, MODEL, Identity
+from lookonce_train.keeper import Keeper, Validation
 from lookonce_train.machine import Machine
 from lookonce_train.optimiser import Average, Optimiser
 from lookonce_train.recipes import Recipe
 from lookonce_train.runs import Run
 from lookonce_train.schedule import Schedule
+from lookonce_train.state import Position, State
 
 log = logging.getLogger(__name__)
 
@@ -60,69 +61,56 @@ class TrainResult:
 
 def fit(task: Task, recipe: Recipe, run: Run, machine: Machine, started: float, progress: Progress) -> TrainResult:
     """Train to the end of the schedule, from the start or from `run.last`. `started` is a `time.monotonic()`."""
-    settings, network = run.settings, task.network
+    # How long, and in what steps.
+    settings, network, seed = run.settings, task.network, run.settings.seed
     recipe = replace(recipe, lr=settings.lr or recipe.lr)
-    batch = settings.batch or min(
-        task.pictures, recipe.gpu_batch if machine.device.type == "cuda" else recipe.cpu_batch
-    )
-    run = replace(run, settings=replace(settings, batch=batch))  # so that it resumes alike on another device
+    usual_batch = recipe.gpu_batch if machine.device.type == "cuda" else recipe.cpu_batch
+    batch = settings.batch or max(2, min(task.pictures, usual_batch))
     epoch_steps = steps_an_epoch(task.pictures, batch, machine)
-    total_steps = None if settings.minutes else (settings.epochs or recipe.epochs) * epoch_steps
-    schedule = Schedule(total_steps, (settings.minutes or 0) * 60, started)
+    epochs = settings.epochs or recipe.epochs
+    schedule = Schedule(None if settings.minutes else epochs * epoch_steps, (settings.minutes or 0) * 60, started)
 
+    # The weights, their average and the optimiser: fresh, or as the last checkpoint has them.
     network.to(machine.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     for layer in task.frozen:
         layer.eval().requires_grad_(False)
-    average = Average(network)
-    optimiser = Optimiser(network, recipe, task.pretrained)
+    average, optimiser = Average(network), Optimiser(network, recipe, task.pretrained)
     scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.half == torch.float16)
-    at = Position()
+    state = State(task.identity, network, average, optimiser, scaler, schedule)
     if run.last:
         run.require_same_data(task.identity)
-        at = read_position(run, network, average, optimiser, schedule)
-        log.info("Resuming at step %d, epoch %.1f.", at.step, at.step / epoch_steps)
+        state.restore(run.last, run.folder / LAST)
+    at = state.at
     if machine.leaders(at.step) != at.step:
         raise LookonceError(f"{run.folder} differs between the machines. To resume, copy it to each, or share it.")
     objective = machine.share_gradients(task.objective)
 
-    if machine.leads:
-        run.create()
-        length = f"{settings.minutes:g} minutes" if total_steps is None else f"{total_steps // epoch_steps} epochs"
-        name, (height, width) = task.identity.architecture.name, task.identity.size
-        log.info(
-            "Training %s at %dx%d on %d pictures for %s (%s).", name, height, width, task.pictures, length, machine
-        )
-    keeper = Keeper(
-        run.folder,
-        task.identity,
-        task.validation,
-        network,
-        average,
-        optimiser,
-        schedule,
-        at,
-        epoch_steps,
-        machine.leads,
-    )
-    loader = batches(task.make_batch, task.pictures, batch, settings.seed, at.step, schedule.at, machine)
-    schedule.begin(at.fraction, at.seconds)
+    with ExitStack() as stack:
+        keeper = None
+        if machine.leads:
+            run.create(batch)
+            keeper = stack.enter_context(closing(Keeper(run.folder, state, task.validation, epoch_steps, batch)))
+            _announce(task, run, machine, at, epoch_steps, epochs)
+        schedule.begin(at.fraction, at.seconds)
+        loader = batches(task.make_batch, task.pictures, batch, seed, at.step, schedule.at, machine)
+        stack.enter_context(closing(loader))
 
-    with closing(keeper), closing(loader):
         while at.fraction < 1:
             began = time.monotonic()
             tensors = next(loader)
             # Dropout too depends only on the seed and the step, so a resumed run goes on as if never stopped.
-            machine.seed(int(np.random.default_rng([settings.seed, at.step, machine.rank, 2]).integers(2**63)))
+            machine.seed(int(np.random.default_rng([seed, at.step, machine.rank, 2]).integers(2**63)))
             with machine.autocast():
                 terms = objective(*tensors)
             stacked = torch.stack(list(terms.values()))
             scaler.scale(stacked.sum() * recipe.loss_scale).backward()
 
             losses = dict(zip(terms, machine.mean(stacked.detach().clone()), strict=True))
-            if not math.isfinite(sum(losses.values())):
-                keeper.keep_last_good()
+            if not math.isfinite(loss := sum(losses.values())):
+                if keeper:
+                    keeper.keep_last_good()
                 raise LookonceError(
-                    f"The loss is {sum(losses.values())} at step {at.step + 1}, so training stopped. "
+                    f"The loss is {loss} at step {at.step + 1}: it is not finite, so training stopped. "
                     f"{run.folder / MODEL} has the last good weights. Start again with --lr under {recipe.lr:g}."
                 )
             average.update(at.step)  # before the step: it holds only weights that have given a finite loss
@@ -130,11 +118,23 @@ def fit(task: Task, recipe: Recipe, run: Run, machine: Machine, started: float, 
             optimiser.step(lr_share, scaler)
 
             at.step += 1
-            reserved_s = keeper.finishing_s((time.monotonic() - began) / batch)
+            reserved_s = keeper.finishing_s(time.monotonic() - began) if keeper else 0.0
             at.fraction = machine.leaders(schedule.advance(at.step, reserved_s))
-            if machine.leads:
+            if keeper:
                 keeper.after_step(losses, recipe.lr * lr_share)
                 progress("Training", at.fraction, 1)
-        if machine.leads and task.illustrate:
+
+        if keeper and task.illustrate:
             task.illustrate(keeper.best_network())
     return TrainResult(run.folder, at.step / epoch_steps, schedule.elapsed_s, at.best, machine.leads)
+
+
+def _announce(task: Task, run: Run, machine: Machine, at: Position, epoch_steps: int, epochs: int) -> None:
+    if at.fraction >= 1:
+        log.info("%s has already finished. To train it further, also give more --epochs or --minutes.", run.folder)
+        return
+    name, (height, width) = task.identity.architecture.name, task.identity.size
+    length = f"{run.settings.minutes:g} min" if run.settings.minutes else f"{epochs} epoch{'s' * (epochs > 1)}"
+    log.info("Training %s at %dx%d on %d pictures for %s, on %s.", name, height, width, task.pictures, length, machine)
+    if run.resumed:
+        log.info("Resuming at step %d, epoch %.1f.", at.step, at.step / epoch_steps)

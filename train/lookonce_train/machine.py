@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
+import cv2
 import torch
 from torch import distributed, nn
 
@@ -78,9 +79,14 @@ def open_machine(device_name: str, amp: bool) -> Iterator[Machine]:
         _keep_freed_memory()
     if processes > 1:
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    opencv_threads = cv2.getNumThreads()
+    cv2.setNumThreads(0)  # its pool would fight PyTorch's for the cores, over pictures too small to share out
     try:
         yield Machine(device, _half(device) if amp else None, distributed.get_rank() if processes > 1 else 0, processes)
+    except torch.OutOfMemoryError as error:
+        raise LookonceError(f"{device} ran out of memory. Start again with a smaller --batch or --size.") from error
     finally:
+        cv2.setNumThreads(opencv_threads)
         if processes > 1:
             distributed.destroy_process_group()
 

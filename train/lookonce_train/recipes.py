@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -52,7 +52,11 @@ QUICK = Recipe(
     gpu_batch=32,
     max_gradient_norm=10.0,
     pretrained_lr_share=0.5,
+    muon_rate=10,
 )
+
+# For trunks from random weights. Adam, because SGD stalls in twenty layers that have no batch norm.
+PRETRAINING = replace(QUICK, lr=3e-4, epochs=90, cpu_batch=16, gpu_batch=128)
 
 RECIPES = {"paper": PAPER, "quick": QUICK}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lookonce import atomic
@@ -62,9 +62,9 @@ class Run:
                 f"or start another run from its weights with --init {self.folder}."
             )
 
-    def create(self) -> None:
-        """Write the settings, in a new folder unless the run is resumed."""
-        stored = {"format_version": FORMAT_VERSION, "settings": self.settings.to_json()}
+    def create(self, batch: int) -> None:
+        """Write the settings, in a new folder unless the run is resumed. With `batch`, it resumes alike anywhere."""
+        stored = {"format_version": FORMAT_VERSION, "settings": replace(self.settings, batch=batch).to_json()}
         content = json.dumps(stored, indent=2).encode() + b"\n"
         if self.resumed:
             for draft in self.folder.glob(".*.tmp"):  # of a write that was killed

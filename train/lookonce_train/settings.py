@@ -11,6 +11,7 @@ from typing import Any
 from lookonce.errors import InvalidValueError, LookonceError
 from lookonce.spec import MAX_INPUT_SIDE, require_choice, require_whole
 from lookonce_train.models.architecture import Head
+from lookonce_train.models.build import as_size
 from lookonce_train.models.network import Size
 from lookonce_train.recipes import RECIPES
 
@@ -50,9 +51,9 @@ class TrainSettings:
     def __post_init__(self) -> None:
         if self.epochs is not None and self.minutes is not None:
             raise InvalidValueError("Both --epochs and --minutes were given. Give one of them.")
-        for name, highest in ("epochs", 10**6), ("batch", 4096):
+        for name, lowest, highest in ("epochs", 1, 10**6), ("batch", 2, 4096):  # batch norm needs two pictures
             if (count := getattr(self, name)) is not None:
-                require_whole(name, count, 1, highest)
+                require_whole(name, count, lowest, highest)
         for name in "minutes", "lr":
             if (amount := getattr(self, name)) is not None and not 0 < amount < math.inf:
                 raise InvalidValueError(f"{name} is {amount!r}; expected a number above 0.")
@@ -71,9 +72,7 @@ class TrainSettings:
     @property
     def sides(self) -> Size | None:
         """`size` as (height, width)."""
-        if self.size is None:
-            return None
-        return (self.size, self.size) if isinstance(self.size, int) else (self.size[0], self.size[1])
+        return as_size(self.size)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

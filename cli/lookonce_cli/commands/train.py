@@ -7,42 +7,30 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from lookonce_cli import training
 from lookonce_cli.console import progress_bar
 from lookonce_cli.options import DeviceOption, OverwriteOption, parse_size
-from lookonce_cli.training import (
-    AmpOption,
-    BatchNormOption,
-    BatchOption,
-    EpochsOption,
-    FlipOption,
-    LrOption,
-    MinutesOption,
-    OutOption,
-    ResumeOption,
-    SeedOption,
-    show_result,
-)
 
 _MODELS = "nano (the default), small, medium, yolov1, yolov1-fast, yolov1-darknet, yolov1-tiny or yolov1-resnet18."
 
 
 def command(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A dataset's folder, YAML or JSON.")],
-    out: OutOption,
+    out: training.OutOption,
     model: Annotated[str | None, Option(metavar="NAME", help=_MODELS)] = None,
     size: Annotated[
         str | None,
         Option(metavar="N|HxW", help="The input, in multiples of 32. By default, 320 to 640 by the objects."),
     ] = None,
-    epochs: EpochsOption = None,
-    minutes: MinutesOption = None,
+    epochs: training.EpochsOption = None,
+    minutes: training.MinutesOption = None,
     train_split: Annotated[str | None, Option(metavar="S", help="The split to learn from. [default: train]")] = None,
     val_split: Annotated[str | None, Option(metavar="S|none", help="The split to validate on. [default: val]")] = None,
-    seed: SeedOption = 0,
+    seed: training.SeedOption = 0,
     init: Annotated[
         Path | None, Option(metavar="CHECKPOINT", help="Start from a run, a checkpoint or darknet .weights.")
     ] = None,
-    resume: ResumeOption = False,
+    resume: training.ResumeOption = False,
     overwrite: OverwriteOption = False,
     backbone: Annotated[str | None, Option(metavar="NAME", help="A timm model, in place of the model's own.")] = None,
     pretrained: Annotated[bool, Option(help="Download the backbone's weights, or start from random ones.")] = True,
@@ -51,18 +39,18 @@ def command(
     ] = None,
     freeze: Annotated[bool, Option(help="Leave a pretrained backbone's first layers as they are.")] = True,
     recipe: Annotated[str | None, Option(metavar="paper|quick", help="The optimiser and its schedule.")] = None,
-    batch: BatchOption = None,
-    lr: LrOption = None,
-    flip: FlipOption = True,
+    batch: training.BatchOption = None,
+    lr: training.LrOption = None,
+    flip: training.FlipOption = True,
     flip_vertical: Annotated[bool, Option("--flip-vertical", help="Also turn pictures upside down.")] = False,
     grid: Annotated[int | None, Option(metavar="S", help="YOLOv1's cells along a side. [default: 7]")] = None,
     boxes: Annotated[int | None, Option(metavar="B", help="YOLOv1's boxes in a cell.")] = None,
     head: Annotated[
         str | None, Option(metavar="NAME", help="YOLOv1's layers after the trunk: paper, fast, darknet, tiny or conv.")
     ] = None,
-    batch_norm: BatchNormOption = None,
+    batch_norm: training.BatchNormOption = None,
     device: DeviceOption = "auto",
-    amp: AmpOption = True,
+    amp: training.AmpOption = True,
 ) -> None:
     """Train a detector on labelled pictures."""
     started = time.monotonic()  # before torch's import, which --minutes must cover
@@ -100,4 +88,4 @@ def command(
             device=device,
             amp=amp,
         )
-    show_result(result, ["lookonce", "export", str(out), "--out", "BUNDLE"])
+    training.show_result(result, ["lookonce", "export", str(out), "--out", "BUNDLE"])

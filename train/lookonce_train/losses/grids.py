@@ -75,7 +75,7 @@ def assign(boxes: Tensor, logits: Tensor, truth: Truth, cells: Cells) -> tuple[T
     fitness, best = (iou**_IOU_POWER * score**_SCORE_POWER * inside).topk(_CELLS_AN_OBJECT)
     cell, iou = cell.gather(1, best), iou.gather(1, best) * (fitness > 0)
 
-    # A cell that several objects want goes to the one that its box fits best.
+    # A cell that several objects want goes to the one that its box fits best. Objects that tie share it.
     slot = picture * len(cells.xy) + cell
     best_iou = iou.new_zeros(len(boxes) * len(cells.xy)).scatter_reduce(0, slot.flatten(), iou.flatten(), "amax")
     kept = (iou > 0) & (iou == best_iou[slot])

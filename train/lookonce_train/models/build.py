@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
+
+from lookonce.errors import InvalidValueError
 from lookonce.spec import MAX_CLASSES, require_whole
 from lookonce_train.models.architecture import DEFAULT_MODEL, Architecture, Head, customise, preset
 from lookonce_train.models.grids import GridsNetwork
@@ -12,6 +15,7 @@ from lookonce_train.models.network import COARSEST_STRIDE, Network, Size, requir
 from lookonce_train.models.yolov1 import PAPER_SIZE, YoloV1
 
 GRIDS_SIZE = (320, 320)
+_MAX_PARAMETERS = 500_000_000
 
 
 def build_model(
@@ -42,8 +46,23 @@ def build_network(
 ) -> Network:
     """`weights` are a timm backbone's: a file, True to download them, or False for random ones."""
     require_size(size)
-    family = GridsNetwork if architecture.family == "grids" else YoloV1
-    return family(architecture, tuple(class_names), size, weights)
+    names = tuple(class_names)
+    if architecture.family == "grids":
+        return GridsNetwork(architecture, names, size, weights)
+    if architecture.head != "conv":
+        _require_exportable(architecture, names, size)
+    return YoloV1(architecture, names, size, weights)
+
+
+def _require_exportable(architecture: Architecture, names: tuple[str, ...], size: Size) -> None:
+    """Connected layers grow with the input's area, so they are counted before they are allocated."""
+    with torch.device("meta"):
+        count = sum(each.numel() for each in YoloV1(architecture, names, size, False).parameters())
+    if count > _MAX_PARAMETERS:
+        raise InvalidValueError(
+            f"{architecture.name} would have {count:,} parameters at this size, over the {_MAX_PARAMETERS:,} that an "
+            "ONNX file can hold. Use a smaller --size or --grid, or --head conv."
+        )
 
 
 def default_size(architecture: Architecture) -> Size:

@@ -1,0 +1,184 @@
+import csv
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from lookonce import Detector, LookonceError
+from lookonce_data import EVAL_SETTINGS, evaluate, open_dataset
+from lookonce_export.export import export
+from lookonce_train import build_model, load_network, pretrain, schedule, train
+from lookonce_train.checkpoint import read_checkpoint
+from lookonce_train.transfer import carry_over, read_start
+from tests.train.blocks import COLOURS, draw_blocks
+
+SMALL = {"pretrained": False, "size": 64, "backbone": "test_resnet", "val_split": "none"}
+
+
+def log_of(run):
+    with (run / "log.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def weights_of(run):
+    return read_checkpoint(run).part("weights")
+
+
+def test_it_learns_and_leaves_its_logs(learnt):
+    assert learnt.accuracy["map50"] > 0.8
+    rows = log_of(learnt.path)
+    assert [float(row["epoch"]) for row in rows] == list(range(1, 31))
+    assert max(float(row["map50_95"] or 0) for row in rows) == pytest.approx(learnt.accuracy["map50_95"])
+    events = EventAccumulator(str(learnt.path / "tensorboard")).Reload()
+    assert [event.value for event in events.Scalars("loss")] == pytest.approx([float(row["loss"]) for row in rows])
+    assert all(cv2.imread(str(learnt.path / name)).std() > 10 for name in ("curves.png", "predictions.jpg"))
+
+
+def test_trainings_map_is_the_exported_models(learnt, blocks, tmp_path):
+    bundle = export(learnt.path, tmp_path / "bundle")
+    with Detector(bundle.path, device="cpu", **EVAL_SETTINGS) as detector:
+        scored = evaluate(detector, open_dataset(blocks), "val")
+    assert {"map50": scored.map50, "map50_95": scored.map50_95} == pytest.approx(learnt.accuracy, abs=0.002)
+
+
+def test_a_seed_repeats_a_run(blocks, tmp_path):
+    first, again, other = (
+        weights_of(train(blocks, tmp_path / str(index), epochs=2, seed=seed, **SMALL).path)
+        for index, seed in enumerate((1, 1, 2))
+    )
+    torch.testing.assert_close(first, again, atol=0, rtol=0)
+    assert not torch.equal(first["levels.0.box.weight"], other["levels.0.box.weight"])
+
+
+def test_a_timed_schedule_ends_on_time_when_the_machine_slows_down(monkeypatch):
+    now = [5.0]  # setting up took this long
+    monkeypatch.setattr(schedule.time, "monotonic", lambda: now[0])
+    timed = schedule.Schedule(None, seconds=100, started=0)
+    timed.begin(0, 0)
+    fractions = [0.0]
+    while fractions[-1] < 1:
+        slow = now[0] > 50
+        now[0] += 1 if slow else 0.25
+        fractions.append(timed.advance(len(fractions), reserved_s=8 if slow else 2))
+    assert 92 <= now[0] <= 93
+    assert 0 < np.diff(fractions).min() <= np.diff(fractions).max() < 0.02
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_good_weights(blocks, tmp_path):
+    with pytest.raises(LookonceError, match=r"not finite.*last good weights"):
+        train(blocks, tmp_path / "run", epochs=20, lr=1e30, **SMALL)
+    with torch.no_grad():
+        assert load_network(tmp_path / "run")(torch.rand(1, 3, 64, 64)).isfinite().all()
+
+
+def test_init_carries_classes_over_by_name(learnt, tmp_path):
+    data = draw_blocks(tmp_path / "data", names=("blue", "red"), train=4, val=2)
+    tuned = load_network(train(data, tmp_path / "run", init=learnt.path, epochs=1, lr=1e-9).path)
+    source = load_network(learnt.path)
+    assert (tuned.spec.class_names, tuned.spec.input) == (("blue", "red"), source.spec.input)
+    torch.testing.assert_close(tuned.box_weights(), source.box_weights())
+    for ours, theirs in zip(tuned.class_weights(), source.class_weights(), strict=True):
+        torch.testing.assert_close(ours[1], theirs[0])
+        assert not any(torch.allclose(ours[0], row) for row in theirs)
+
+
+def test_a_backbone_that_cannot_be_downloaded_names_the_offline_options(blocks, tmp_path, monkeypatch):
+    def unreachable(*arguments, **options):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", unreachable)
+    with pytest.raises(LookonceError, match=r"--backbone-weights.*--no-pretrained"):
+        train(blocks, tmp_path / "run", epochs=1)
+    assert not (tmp_path / "run").exists()
+
+
+def test_backbone_weights_come_from_a_file_and_the_first_stay_frozen(blocks, tmp_path):
+    given = timm.create_model("test_resnet").state_dict()
+    safetensors.torch.save_file(given, tmp_path / "backbone.safetensors")
+    result = train(blocks, tmp_path / "run", epochs=1, backbone_weights=tmp_path / "backbone.safetensors", **SMALL)
+    trained = load_network(result.path).trunk.body.state_dict()
+    assert torch.equal(trained["conv1.0.weight"], given["conv1.0.weight"])
+    assert torch.equal(trained["bn1.running_mean"], given["bn1.running_mean"])
+    assert not torch.equal(trained["layer4.0.bn2.weight"], given["layer4.0.bn2.weight"])
+
+
+def test_a_run_is_replaced_only_when_asked_and_other_folders_never(learnt, blocks, tmp_path):
+    run = shutil.copytree(learnt.path, tmp_path / "run")
+    with pytest.raises(LookonceError, match=r"--resume.*--overwrite"):
+        train(blocks, run, epochs=1, **SMALL)
+    with pytest.raises(LookonceError, match="does not exist"):
+        train(tmp_path / "missing", run, overwrite=True)
+    assert log_of(run) == log_of(learnt.path)
+    with pytest.raises(LookonceError, match="not ours"):
+        train(blocks, blocks, overwrite=True)
+    assert len(log_of(train(blocks, run, overwrite=True, epochs=1, **SMALL).path)) == 1
+
+
+def test_resume_keeps_to_the_runs_own_settings_and_data(learnt, blocks, tmp_path):
+    run = shutil.copytree(learnt.path, tmp_path / "run")
+    with pytest.raises(LookonceError, match="began with size"):
+        train(blocks, run, resume=True, size=128)
+    with pytest.raises(LookonceError, match="other pictures or classes"):
+        train(draw_blocks(tmp_path / "other", train=2, val=1, seed=1), run, resume=True)
+    with pytest.raises(LookonceError, match="no run to resume"):
+        train(blocks, tmp_path / "none", resume=True)
+    assert train(blocks, run, resume=True).accuracy == learnt.accuracy
+    assert train(blocks, run, resume=True, epochs=31).epochs == len(log_of(run)) == 31
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"epochs": 1, "minutes": 1}, "Give one"),
+        ({"epochs": 0}, "epochs is 0"),
+        ({"minutes": float("nan")}, "above 0"),
+        ({"device": "gpu"}, "expected auto"),
+        ({"train_split": "nope"}, "no split 'nope'"),
+        ({"init": "nowhere"}, "does not exist"),
+    ],
+)
+def test_bad_settings_leave_nothing_behind(blocks, tmp_path, settings, message):
+    with pytest.raises(LookonceError, match=message):
+        train(blocks, tmp_path / "run", **settings)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_checkpoint_that_cannot_be_used_says_why(learnt, tmp_path):
+    path = tmp_path / "model.safetensors"
+    with safetensors.safe_open(learnt.checkpoint, "pt") as file:
+        header = json.loads(file.metadata()["lookonce"])
+    for metadata, message in [
+        ({"lookonce": json.dumps({"format_version": 99})}, "Upgrade lookonce"),
+        ({"lookonce": json.dumps(header)}, "corrupt: .*Missing key"),
+        ({"lookonce": "{"}, "corrupt"),
+        (None, "not written by lookonce"),
+    ]:
+        safetensors.torch.save_file({"weights/a": torch.zeros(1)}, path, metadata)
+        with pytest.raises(LookonceError, match=message):
+            load_network(path)
+    path.write_bytes(learnt.checkpoint.read_bytes()[:-10])
+    with pytest.raises(LookonceError, match="damaged"):
+        load_network(tmp_path)
+
+
+def test_a_pretrained_trunk_classifies_and_is_carried_to_448(tmp_path):
+    for name, colour in COLOURS.items():
+        (tmp_path / "colours" / name).mkdir(parents=True)
+        for index in range(3):
+            cv2.imwrite(str(tmp_path / "colours" / name / f"{index}.png"), np.full((70, 90, 3), colour, np.uint8))
+    result = pretrain(tmp_path / "colours", tmp_path / "run", model="yolov1-fast", size=64, epochs=4)
+    assert result.accuracy["top1"] == 1
+
+    network = build_model("yolov1-fast", 2)
+    carry_over(read_start(result.path), network)
+    assert torch.equal(network.trunk[6].conv.weight, weights_of(result.path)["trunk.6.conv.weight"])
+    with pytest.raises(LookonceError, match="classifier, not a detector"):
+        load_network(result.path)
+    with pytest.raises(LookonceError, match="one for each class"):
+        pretrain(tmp_path / "colours" / "red", tmp_path / "other")
