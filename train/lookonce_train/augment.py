@@ -32,8 +32,8 @@ _MIN_SIDE_PX = 2
 _PAPER_JITTER = 0.2
 _PAPER_COLOUR = 1.5
 
-_CANVAS_SHARE = 0.75  # of the input's sides. A cell sees only so far, so crops teach as much for less
-_MIN_CANVAS = 192
+_CANVAS_SHARE = 0.6  # of the input's sides. A cell sees only so far, so crops teach as much for less
+_MIN_CANVAS = 256
 _FIRST_ZOOM = 0.7
 _ZOOM_SPREAD = 1.45
 _CALM_FROM = 0.85  # the run's last stretch sees single pictures near their true scale, as the runtime will

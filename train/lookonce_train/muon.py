@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 _MOMENTUM = 0.9
 _MIN_FILTERS = 16
-_MAX_WEIGHTS = 2**18  # for larger layers, the iteration would cost a CPU as much as the gradient
+_MAX_WEIGHTS = 2**20  # for larger layers, the iteration would cost a CPU as much as the gradient
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # Jordan et al.'s coefficients: steep at 0, and ending near 1
 _ITERATIONS = 4
 

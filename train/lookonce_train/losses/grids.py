@@ -20,7 +20,7 @@ _MIN_REACH_PX = 8  # from an object's centre, so that even a speck has four cell
 _MAX_LOG_SIZE = 8  # keeps exp finite
 _BOX_WEIGHT = 2.0
 _FOCUS = 2.0
-_NORMALISE = True
+_NORMALISE = False
 
 
 class Cells(NamedTuple):

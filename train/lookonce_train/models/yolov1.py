@@ -82,6 +82,29 @@ class LocallyConnected(nn.Module):
         return (patches.permute(2, 0, 1) @ self.weight).permute(1, 2, 0) + self.bias
 
 
+class Passthrough(nn.Module):
+    """Folds a backbone's maps at strides 8, 16 and 32 into one at 32.
+
+    The last map alone hardly says where in its cell a small object lies, and x and y are most of the loss.
+    """
+
+    STRIDES = (8, 16, 32)
+
+    def __init__(self, channels: Sequence[int], width: int, batch_norm: bool) -> None:
+        super().__init__()
+        self.folds = nn.ModuleList()
+        for inputs, stride in zip(channels, self.STRIDES, strict=True):
+            side = COARSEST_STRIDE // stride
+            narrow = max(1, width // (2 * side))
+            fold = nn.Conv2d(narrow, width, side, stride=side, bias=False)
+            norm = nn.BatchNorm2d(width) if batch_norm else nn.Identity()
+            self.folds.append(nn.Sequential(ConvBlock(inputs, _C(1, narrow), batch_norm), fold, norm))
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        fine, middle, coarse = (fold(features) for fold, features in zip(self.folds, maps, strict=True))
+        return nn.functional.leaky_relu(fine + middle + coarse, _SLOPE)
+
+
 def _keep_variance(layer: nn.Conv2d | nn.Linear) -> None:
     """PyTorch's own initial weights shrink the signal at each layer: none would be left after 24 without batch norm."""
     nn.init.kaiming_normal_(layer.weight, a=_SLOPE)
@@ -128,10 +151,11 @@ class YoloV1(Network):
         self._depth = spec.output_shape[-1]
 
         if architecture.backbone:
-            self.trunk = backbone = Backbone(architecture.backbone, [COARSEST_STRIDE], weights)
-            channels, stride = backbone.channels[0], COARSEST_STRIDE
+            self.trunk = backbone = Backbone(architecture.backbone, Passthrough.STRIDES, weights)
+            self.neck: nn.Module = Passthrough(backbone.channels, architecture.width, architecture.batch_norm)
+            channels, stride = architecture.width, COARSEST_STRIDE
         else:
-            self.trunk = make_trunk(architecture)
+            self.trunk, self.neck = make_trunk(architecture), nn.Identity()
             channels, stride = TRUNK_CHANNELS, _TRUNK_STRIDES[architecture.trunk]
         rows, columns = size[0] // stride, size[1] // stride
 
@@ -150,8 +174,7 @@ class YoloV1(Network):
         self._start_with_plain_boxes()
 
     def forward(self, images: Tensor) -> Tensor:
-        features = self.trunk(images)
-        features = self.hidden(self.convolutions(features[0] if self.architecture.backbone else features))
+        features = self.hidden(self.convolutions(self.neck(self.trunk(images))))
         grid = self.architecture.grid
         if isinstance(self.output, nn.Linear):
             return torch.reshape(self.output(features), (-1, grid, grid, self._depth))

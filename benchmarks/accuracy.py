@@ -1,0 +1,102 @@
+"""The trainer's accuracy runs, through the commands that users type.
+
+    python -m benchmarks.accuracy DATA_FOLDER [RUN...] [--keep FOLDER] [--yolo11n FILE.onnx]
+
+DATA_FOLDER holds `bccd` and `aquarium`. Each run prints one line of JSON. They are timed: keep the machine idle.
+"""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+from benchmarks.scenes import FRAME_SIZES
+from lookonce import Detector
+
+
+@dataclass(frozen=True)
+class Run:
+    dataset: str
+    options: str
+    split: str  # to score on
+
+
+RUNS = {
+    "bccd-defaults": Run("bccd", "--minutes 2", "test"),
+    "bccd-trainval": Run("bccd", "--minutes 3.6 --size 320 --train-split trainval --val-split none", "test"),
+    "bccd-yolov1": Run("bccd", "--minutes 5 --model yolov1-resnet18", "test"),
+    "aquarium": Run("aquarium", "--minutes 15", "val"),
+}
+
+
+def lookonce(*arguments: object) -> str:
+    command = [sys.executable, "-m", "lookonce_cli", *map(str, arguments)]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def measure(run: Run, data: Path, folder: Path) -> dict[str, Any]:
+    """Train, export, and score the exported model."""
+    started = time.monotonic()
+    lookonce("train", data / run.dataset, "--out", folder / "run", "--device", "cpu", *run.options.split())
+    wall_s = time.monotonic() - started
+    with (folder / "run" / "log.csv").open() as file:
+        last = list(csv.DictReader(file))[-1]
+    lookonce("export", folder / "run", "--out", folder / "bundle")
+    scoring = ["--split", run.split, "--device", "cpu", "--json"]
+    scores = json.loads(lookonce("eval", folder / "bundle", data / run.dataset, *scoring))
+    return {
+        "wall_s": round(wall_s, 1),
+        "epochs": round(float(last["epoch"]), 1),
+        "steps": int(last["step"]),
+        **{name: round(scores[name], 4) for name in ("map50", "map50_95")},
+    }
+
+
+def whole_call_ms(bundles: dict[str, Path], picture: Path) -> dict[str, float]:
+    """Each bundle's median `Detector` call on a 1080p frame. They take turns, so that both meet the same machine."""
+    frame = cv2.resize(cv2.imread(str(picture)), FRAME_SIZES["1080p"][::-1])
+    detectors = {name: Detector(path, device="cpu") for name, path in bundles.items()}
+    calls_s: dict[str, list[float]] = {name: [] for name in bundles}
+    for _ in range(10):
+        for name, detector in detectors.items():
+            for _ in range(20):
+                started = time.perf_counter()
+                detector(frame)
+                calls_s[name].append(time.perf_counter() - started)
+    return {f"{name}_ms": round(statistics.median(calls) * 1000, 2) for name, calls in calls_s.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=f"by default, all of: {', '.join(RUNS)}")
+    parser.add_argument("--keep", type=Path, help="a folder to leave the runs and bundles in")
+    parser.add_argument("--yolo11n", type=Path, help="a YOLO11n for BCCD at 320 px, to time beside bccd-trainval")
+    options = parser.parse_args()
+    if unknown := set(options.runs) - set(RUNS):
+        parser.error(f"there is no run {', '.join(unknown)}")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in options.runs or RUNS:
+            folder = (options.keep or Path(scratch)) / name
+            result = measure(RUNS[name], options.data, folder)
+            if options.yolo11n and name == "bccd-trainval":
+                lookonce("export", options.yolo11n, "--out", folder / "yolo11n")
+                bundles = {"nano": folder / "bundle", "yolo11n": folder / "yolo11n"}
+                result |= whole_call_ms(bundles, min((options.data / "bccd" / "JPEGImages").iterdir()))
+            print(json.dumps({"run": name, **result}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
