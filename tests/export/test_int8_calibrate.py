@@ -67,10 +67,11 @@ def test_only_the_fragile_layer_stays_float_and_the_figures_are_evals(bundle, da
     assert "colours" not in (bundle.path / "model.json").read_text()
 
 
-def test_an_impossible_budget_exits_1_and_leaves_the_bundle(bundle, dataset, cli):
+def test_an_impossible_budget_exits_1_and_leaves_the_bundle(bundle, dataset, cli, tmp_path):
+    write_pictures(tmp_path / "pictures", range(30))
     calibrate(bundle, dataset)
     before = contents(bundle.path)
-    result = cli("calibrate", bundle.path, dataset, "--max-drop", 0, code=1)
+    result = cli("calibrate", bundle.path, tmp_path / "pictures", "--max-drop", 0, code=1)
     assert "Use FP16" in result.stderr and contents(bundle.path) == before
 
 
@@ -159,14 +160,14 @@ def test_the_spool_gives_back_the_runtimes_own_input():
 
 
 def test_memory_does_not_grow_with_the_pictures_that_set_scales(bundle, tmp_path):
-    write_pictures(tmp_path / "pictures", range(300))
+    write_pictures(tmp_path / "pictures", range(200))
     peaks = []
-    for pictures in 40, 150:
+    for pictures in 20, 100:
         tracemalloc.start()
         calibrate(bundle, tmp_path / "pictures", pictures=pictures, held_out=10)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] - peaks[0] < 110 * 3 * 64 * 64 / 2
+    assert peaks[1] - peaks[0] < 80 * 3 * 64 * 64 / 2
 
 
 def test_names_in_the_page_stay_text(tmp_path):

@@ -37,10 +37,12 @@ def resampled_map(
 ) -> NDArray[np.float64]:
     """COCO's mAP50-95 for each row of `repeats`. The boxes are matched once, by the evaluator that `eval` uses."""
     evaluator = coco_evaluator(samples, detections, class_names)
-    all_sizes = list(evaluator.params.area_rng[0])
+    # Matching again for all sizes together is quicker than turning each size's matches into Python objects.
+    evaluator.params.area_rng = evaluator.params.area_rng[:1]
+    evaluator.evaluate()
     by_class = defaultdict(list)
     for match in evaluator.eval_imgs:
-        if match and list(match["aRng"]) == all_sizes:
+        if match:
             by_class[match["category_id"]].append(match)
     total, classes = np.zeros((2, len(repeats)))
     for matches in by_class.values():

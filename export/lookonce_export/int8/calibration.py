@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -23,8 +24,8 @@ from lookonce_export.int8.judge import Evidence, Judge
 from lookonce_export.int8.network import Network
 from lookonce_export.int8.page import render_page
 from lookonce_export.int8.report import Report, map_figures
-from lookonce_export.int8.scales import METHODS
-from lookonce_export.int8.search import USEFUL_SHARE, Point, Search, choose
+from lookonce_export.int8.scales import METHODS, Method
+from lookonce_export.int8.search import USEFUL_SHARE, Search, choose
 from lookonce_export.int8.sources import gather
 from lookonce_export.int8.spool import Spool
 from lookonce_export.int8.store import Store
@@ -35,6 +36,8 @@ log = logging.getLogger(__name__)
 PathLike = str | os.PathLike[str]
 
 MAX_PICTURES = 5000
+
+_SPLIT = "held out by calibration"
 
 
 def calibrate(
@@ -81,49 +84,24 @@ def calibrate(
         )
     known_method = next(known for known in METHODS if known == method)
     spec, folder = bundle.spec, bundle.path.resolve()
+    network = _open_network(bundle)
 
     with tempfile.TemporaryFile() as file:
         spool = Spool(spec.input, file)
-        network = _open_network(bundle)
         setting, judging = gather(paths, spec.class_names, spool, (pictures, held_out), seed, progress)
         log.info("%d pictures set the scales, and %d others are held out to judge on.", len(setting), len(judging))
 
         key = hashlib.sha256(repr((bundle.graph_checksum("fp32"), spec, sorted(network.keep_fp32), method)).encode())
         key.update(b"".join(picture.digest for picture in setting))
-        store = Store(folder.with_name(f"{folder.name}-int8.npz"), key.hexdigest())
-        try:
-            quantiser = fit_quantiser(
-                network, lambda stage: spool.inputs(setting, stage, progress), known_method, store
-            )
+        with _kept(Store(folder.with_name(f"{folder.name}-int8.npz"), key.hexdigest())) as store:
+            quantiser = fit_quantiser(network, partial(spool.inputs, setting, progress=progress), known_method, store)
             search = Search(quantiser, spec, spool, setting, store, progress)
-            curve = search.curve(max_drop)
-        finally:
-            with _optional(store.path):
-                store.save()
+            judge = Judge(bundle, spool, judging, store, progress) if judging else None
+            report, graph = _decide(bundle, search, judge, float(max_drop), known_method, len(setting))
 
-        judge = Judge(spec, bundle.read_graph("fp32"), spool, judging, progress) if judging else None
-        for graphs_judged, point in enumerate(_candidates(curve, max_drop), 1):
-            graph = search.quantiser.shipped_graph(point.int8_layers)
-            evidence = judge(graph) if judge else None
-            within = evidence.within(max_drop) if evidence else None
-            report = Report(
-                bundle,
-                within,
-                float(max_drop),
-                known_method,
-                len(setting),
-                point,
-                tuple(name for name in network.learned if name not in point.int8_layers),
-                graphs_judged,
-                search.sensitivities,
-                curve,
-                evidence,
-            )
-            if within is not False:  # where the labels cannot tell, another try would only fit their noise
-                break
-
-        if within is not False:
-            report = replace(report, bundle=bundle.with_int8(graph, report.summary(), _accuracy(evidence)))
+        if report.within_budget is not False:
+            accuracy = _accuracy(bundle, report.evidence)
+            report = replace(report, bundle=bundle.with_int8(graph, report.summary(), accuracy))
         page = folder.with_name(f"{folder.name}-int8.html")
         with _optional(page):
             atomic.write_file(page, render_page(report, spool))
@@ -143,17 +121,55 @@ def _open_network(bundle: Bundle) -> Network:
     return network
 
 
-def _candidates(curve: Sequence[Point], max_drop: float) -> list[Point]:
-    """The search's choice, and two to fall back on. Each is far from the last, so that chance does not pick one."""
+def _decide(
+    bundle: Bundle, search: Search, judge: Judge | None, max_drop: float, method: Method, scale_pictures: int
+) -> tuple[Report, bytes]:
+    """Judge the search's choice and, while that fails, up to two graphs with much less loss.
+
+    Where the pictures cannot tell, another try would only fit their noise.
+    """
+    curve = search.curve(max_drop)
     first = choose(curve, max_drop)
-    halved = next((index for index in range(first + 1, len(curve)) if curve[index].drop <= curve[first].drop / 2), -1)
-    return list(dict.fromkeys([curve[first], curve[halved], curve[-1]]))
+    halved = next((point for point in curve[first + 1 :] if point.drop <= curve[first].drop / 2), curve[-1])
+    for graphs_judged, point in enumerate(dict.fromkeys([curve[first], halved, curve[-1]]), 1):
+        graph = search.quantiser.shipped_graph(point.int8_layers)
+        evidence = judge(graph) if judge else None
+        report = Report(
+            bundle=bundle,
+            within_budget=evidence.within(max_drop) if evidence else None,
+            max_drop=max_drop,
+            method=method,
+            scale_pictures=scale_pictures,
+            chosen=point,
+            float_layers=tuple(name for name in search.quantiser.network.learned if name not in point.int8_layers),
+            graphs_judged=graphs_judged,
+            sensitivities=search.sensitivities,
+            curve=curve,
+            evidence=evidence,
+        )
+        if report.within_budget is not False:
+            break
+    return report, graph
 
 
-def _accuracy(evidence: Evidence | None) -> dict[str, object]:
+def _accuracy(bundle: Bundle, evidence: Evidence | None) -> dict[str, object]:
+    """FP32's figure from the same pictures goes beside INT8's, unless training has left one."""
     if not (evidence and evidence.scores and evidence.labelled):
         return {}
-    return {"int8": {**map_figures(evidence.scores[1]), "split": "held out", "images": evidence.labelled.pictures}}
+    where = {"split": _SPLIT, "images": evidence.labelled.pictures}
+    before, after = ({**map_figures(scores), **where} for scores in evidence.scores)
+    is_ours = bundle.accuracy.get("fp32", where).get("split") == _SPLIT
+    return {"fp32": before, "int8": after} if is_ours else {"int8": after}
+
+
+@contextmanager
+def _kept(store: Store) -> Iterator[Store]:
+    """Saved even after Ctrl-C, so that the next call goes on from the last finished stage."""
+    try:
+        yield store
+    finally:
+        with _optional(store.path):
+            store.save()
 
 
 @contextmanager

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
+from lookonce.bundle import Bundle
 from lookonce.detections import Detections
 from lookonce.postprocess import postprocess
 from lookonce.progress import Progress
 from lookonce.selection import Selection
-from lookonce.spec import ModelSpec
 from lookonce_data import EVAL_SETTINGS, ClassScore, Sample, Scores, score_detections
 from lookonce_data.scores import unique_names
-from lookonce_export.int8.agreement import Pairs, agreement_drop, agreement_drops, find_reference, pair_up
+from lookonce_export.int8.agreement import Pairs, Reference, agreement_drop, agreement_drops, find_reference, pair_up
 from lookonce_export.int8.bootstrap import interval, resample, resampled_map
 from lookonce_export.int8.runner import Runner
 from lookonce_export.int8.spool import Picture, Spool
+from lookonce_export.int8.store import Store
 
 Measure = Literal["map50_95", "agreement"]
 
@@ -83,26 +86,22 @@ class Judge:
     """Runs graphs as `lookonce eval` does on the CPU, against the bundle's own FP32 graph."""
 
     def __init__(
-        self, spec: ModelSpec, float_graph: bytes, spool: Spool, pictures: Sequence[Picture], progress: Progress
+        self, bundle: Bundle, spool: Spool, pictures: Sequence[Picture], store: Store, progress: Progress
     ) -> None:
-        self._spec, self._spool, self._pictures, self._progress = spec, spool, pictures, progress
-        self._selection = Selection.of(spec, **EVAL_SETTINGS)
-        self._references, self._before = [], []
-        runner = Runner(float_graph)
-        for picture, values in zip(pictures, spool.inputs(pictures, "Judging FP32", progress), strict=True):
-            output = runner(values)
-            self._references.append(find_reference(spec, output))
-            self._before.append(postprocess(spec, output, picture.at, self._selection))
+        self._spec = spec = bundle.spec
+        self._spool, self._pictures, self._store, self._progress = spool, pictures, store, progress
+        self._before, rows = self._run(
+            bundle.read_graph("fp32"), "FP32", lambda output, _: find_reference(spec, output)
+        )
+        self._references = [Reference(*row) for row in rows]
         self._sure = np.array([(found.score > min(SURE_SCORE, spec.score)).sum() for found in self._references])
 
     def __call__(self, graph: bytes) -> Evidence:
-        spec, pictures, runner = self._spec, self._pictures, Runner(graph)
-        after, parts = [], []
-        for number, values in enumerate(self._spool.inputs(pictures, "Judging INT8", self._progress)):
-            output = runner(values)
-            after.append(postprocess(spec, output, pictures[number].at, self._selection))
-            parts.append(pair_up(spec, self._references[number], output, number))
-        pairs = Pairs.join(parts)
+        pictures = self._pictures
+        after, rows = self._run(
+            graph, "INT8", lambda output, number: pair_up(self._spec, self._references[number], output, number)
+        )
+        pairs = Pairs.join([Pairs(*row) for row in rows])
 
         everything = range(len(pictures))
         scores = self._scores(everything, after)
@@ -127,6 +126,24 @@ class Judge:
             self._by_source(after, pairs),
             by_class,
         )
+
+    def _run(
+        self, graph: bytes, name: str, note: Callable[[NDArray[Any], int], Reference | Pairs]
+    ) -> tuple[list[Detections], list[list[NDArray[Any]]]]:
+        """Each picture's detections, and the fields of what `note` makes of its output and number."""
+        spec, pictures = self._spec, self._pictures
+
+        def measure() -> Iterator[list[NDArray[Any]]]:
+            runner, selection = Runner(graph), Selection.of(spec, **EVAL_SETTINGS)
+            for number, values in enumerate(self._spool.inputs(pictures, f"Judging {name}", self._progress)):
+                output = runner(values)
+                found = postprocess(spec, output, pictures[number].at, selection)
+                yield [found.xyxy, found.confidence, found.class_id, *vars(note(output, number)).values()]
+
+        key = hashlib.sha256(graph)
+        key.update(repr([(picture.digest, picture.at) for picture in pictures]).encode())
+        rows = self._store.rows(key.hexdigest(), measure)
+        return [Detections(row[0], row[1], row[2], spec.class_names) for row in rows], [row[3:] for row in rows]
 
     def _samples(self, numbers: Sequence[int]) -> dict[int, Sample]:
         return {number: sample for number in numbers if (sample := self._pictures[number].origin.sample)}

@@ -32,7 +32,7 @@ td, th { padding: .2em .8em; border-bottom: 1px solid var(--rule); text-align: r
 td:first-child, th:first-child { text-align: left; padding-left: 0 }
 .verdict { padding: .6em 1em; border-left: 5px solid #c90; background: #8881 }
 .verdict.True { border-color: #2a4 } .verdict.False { border-color: #d33 }
-svg { width: 100% } .chart text { fill: currentColor; font-size: 13px }
+svg { width: 100%; max-height: 440px } .chart text { fill: currentColor; font-size: 13px }
 .grid { stroke: var(--rule) } .budget { stroke: #d33; stroke-dasharray: 6 4 }
 polyline { fill: none; stroke: var(--int8) }
 .fp { fill: var(--fp); stroke: var(--fp) } .int8 { fill: var(--int8); stroke: var(--int8) }

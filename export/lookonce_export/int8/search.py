@@ -24,6 +24,7 @@ _CURVE_PICTURES = 32
 _LARGE_MACS = 4e9  # a model this large or larger is ranked on half as many pictures
 _LAYER_COST = 0.003  # what a float layer costs in conversions, as if it had this share of the multiply-adds more
 _TUNED_UNITS = 12
+_NEGLIGIBLE_DROP = 0.01
 _REAL_GAIN = 0.75  # a wider scale has to cut the loss to this much; smaller gains are chance
 # The user's scenes are not quite these pictures, so a margin is bought where it is cheap. Each is the share of the
 # budget to get down to, and the share of the multiply-adds that has to stay INT8 meanwhile.
@@ -79,7 +80,7 @@ class Search:
             self._progress("Trying mixed graphs", done, len(stops))
             drop = self._store.number(f"curve {kept}", partial(self._drop, self.quantiser, options[kept], False))
             points.append(Point(options[kept], self._network.mac_share(options[kept]), drop))
-            if drop <= max_drop / 4 and done >= 3:
+            if drop <= max_drop / 4 and done >= 2:  # three points at least, to show a slope
                 break
         return points
 
@@ -92,7 +93,8 @@ class Search:
 
         group_of = {tensor: tuple(group) for group in scale_groups(self._network) for tensor in group}
         groups = [group_of[self._network.layers[layers[0]].source] for layers in units]
-        worst = dict.fromkeys(groups[index] for index in np.argsort(np.negative(drops), kind="stable")[:_TUNED_UNITS])
+        ranked = np.argsort(np.negative(drops), kind="stable")[:_TUNED_UNITS]
+        worst = dict.fromkeys(groups[index] for index in ranked if drops[index] > _NEGLIGIBLE_DROP)
         for done, group in enumerate(worst):
             self._progress("Tuning scales", done, len(worst))
             members = [index for index, own in enumerate(groups) if own == group]

@@ -24,7 +24,7 @@ from lookonce_data import (
     match_classes,
     open_dataset,
 )
-from lookonce_data.folders import Tree, is_split_name, split_named
+from lookonce_data.folders import UNSPLIT, Tree, is_split_name, split_named
 from lookonce_data.splits import MADE_UP
 from lookonce_export.int8.judge import FEWEST_PICTURES
 from lookonce_export.int8.spool import Origin, Picture, Spool
@@ -112,6 +112,8 @@ def _open_sources(
 
 
 def _dataset(dataset: Dataset, class_names: Sequence[str]) -> _Source:
+    if UNSPLIT in dataset.splits:
+        _refuse_test_folder(dataset.path)
     setting, held_out = calibration_splits(dataset)
     samples, border = [*setting.samples, *held_out.samples], len(setting.samples)
     if held_out.name == MADE_UP or len(held_out.samples) < FEWEST_PICTURES:

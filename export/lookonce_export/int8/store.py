@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,18 @@ class Store:
 
     def number(self, name: str, measure: Callable[[], float]) -> float:
         return float(self.arrays(name, lambda: {"": np.array(measure())})[""])
+
+    def rows(self, name: str, measure: Callable[[], Iterable[Sequence[NDArray[Any]]]]) -> list[list[NDArray[Any]]]:
+        """The same few arrays for each picture. They are stored end to end, since each entry of a zip file is slow."""
+
+        def joined() -> Arrays:
+            columns = list(zip(*measure(), strict=True))
+            ends = np.cumsum([list(map(len, column)) for column in columns], axis=1)
+            return {"ends": ends, **{str(index): np.concatenate(column) for index, column in enumerate(columns)}}
+
+        stored = self.arrays(name, joined)
+        columns = (np.split(stored[str(index)], ends[:-1]) for index, ends in enumerate(stored["ends"]))
+        return [list(row) for row in zip(*columns, strict=True)]
 
     def save(self) -> None:
         if not self._changed:

@@ -19,7 +19,8 @@ from lookonce_export.graph import attribute
 from lookonce_export.int8.network import Layer, Network
 from lookonce_export.int8.scales import LEVELS, Floats, rounded, weight_scales
 
-_PATCHES = 128  # from each picture
+_PATCHES = (16, 128)  # the fewest and the most from each picture
+_PATCH_VALUES = 2**16  # between those, as many as hold this many values
 _WIDEST_FIT = 640  # inputs to one output. The work grows as its square, and wide layers average their errors out.
 _PATCHES_AN_INPUT = 4  # with fewer, a fit would learn the calibration pictures
 _DAMPING = 0.01  # of the inputs' mean variance
@@ -102,7 +103,8 @@ class WeightFit:
             return source
         node = self._layer.node
         grid = self._network.shapes[node.output[0]][2:]
-        chosen = self._random.choice(math.prod(grid), min(_PATCHES, math.prod(grid)), replace=False)
+        count = min(int(np.clip(_PATCH_VALUES // self._centre.size, *_PATCHES)), math.prod(grid))
+        chosen = self._random.choice(math.prod(grid), count, replace=False)
         strides, dilations = attribute(node, "strides", (1, 1)), attribute(node, "dilations", (1, 1))
         pads = attribute(node, "pads", (0, 0))
         y, x = (
@@ -131,4 +133,5 @@ def _round_in_turn(steps: Floats, covariance: NDArray[np.float64], input_noise: 
 
 
 def _levels(steps: NDArray[np.floating[Any]]) -> NDArray[np.int8]:
-    return np.rint(steps).clip(-LEVELS, LEVELS).astype(np.int8)
+    levels: NDArray[np.int8] = np.rint(steps).clip(-LEVELS, LEVELS).astype(np.int8)
+    return levels
