@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import csv
 import json
+import shutil
 import statistics
 import subprocess
 import sys
@@ -29,14 +30,17 @@ from lookonce import Detector
 class Run:
     dataset: str
     options: str
-    split: str  # to score on
+    split: str | None  # to score on; None to build FP16 and INT8 engines instead
 
 
+FEW = "four pictures of bccd"
 RUNS = {
     "bccd-defaults": Run("bccd", "--minutes 2", "test"),
     "bccd-trainval": Run("bccd", "--minutes 3.6 --size 320 --train-split trainval --val-split none", "test"),
     "bccd-yolov1": Run("bccd", "--minutes 5 --model yolov1-resnet18", "test"),
     "aquarium": Run("aquarium", "--minutes 15", "val"),
+    "yolov1-tiny-overfit": Run(FEW, "--epochs 60 --model yolov1-tiny --no-augment --val-split none", "train"),
+    "yolov1-full": Run(FEW, "--epochs 8 --model yolov1 --no-augment --val-split none", None),
 }
 
 
@@ -45,22 +49,40 @@ def lookonce(*arguments: object) -> str:
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
+def few_pictures(bccd: Path, folder: Path) -> Path:
+    for name, suffix in ("JPEGImages", ".jpg"), ("Annotations", ".xml"):
+        (folder / "train").mkdir(parents=True, exist_ok=True)
+        for stem in (bccd / "ImageSets" / "Main" / "train.txt").read_text().split()[:4]:
+            shutil.copy(bccd / name / f"{stem}{suffix}", folder / "train")
+    return folder
+
+
+def build_engines(bundle: Path, pictures: Path) -> dict[str, list[int]]:
+    lookonce("calibrate", bundle, pictures, "--max-drop", 100)
+    for precision in "fp16", "int8":
+        lookonce("build", bundle, "--precision", precision)
+    return {"engines_mb": sorted(round(path.stat().st_size / 1e6) for path in bundle.glob("engines/*.engine"))}
+
+
 def measure(run: Run, data: Path, folder: Path) -> dict[str, Any]:
     """Train, export, and score the exported model."""
+    dataset = few_pictures(data / "bccd", folder / "data") if run.dataset == FEW else data / run.dataset
     started = time.monotonic()
-    lookonce("train", data / run.dataset, "--out", folder / "run", "--device", "cpu", *run.options.split())
+    lookonce("train", dataset, "--out", folder / "run", "--device", "cpu", *run.options.split())
     wall_s = time.monotonic() - started
     with (folder / "run" / "log.csv").open() as file:
-        last = list(csv.DictReader(file))[-1]
-    lookonce("export", folder / "run", "--out", folder / "bundle")
-    scoring = ["--split", run.split, "--device", "cpu", "--json"]
-    scores = json.loads(lookonce("eval", folder / "bundle", data / run.dataset, *scoring))
-    return {
+        rows = list(csv.DictReader(file))
+    result = {
         "wall_s": round(wall_s, 1),
-        "epochs": round(float(last["epoch"]), 1),
-        "steps": int(last["step"]),
-        **{name: round(scores[name], 4) for name in ("map50", "map50_95")},
+        "epochs": round(float(rows[-1]["epoch"]), 1),
+        "steps": int(rows[-1]["step"]),
+        "first_and_last_loss": [round(float(row["loss"]), 3) for row in (rows[0], rows[-1])],
     }
+    lookonce("export", folder / "run", "--out", folder / "bundle")
+    if run.split is None:
+        return result | build_engines(folder / "bundle", dataset)
+    scores = json.loads(lookonce("eval", folder / "bundle", dataset, "--split", run.split, "--device", "cpu", "--json"))
+    return result | {name: round(scores[name], 4) for name in ("map50", "map50_95")}
 
 
 def whole_call_ms(bundles: dict[str, Path], picture: Path) -> dict[str, float]:

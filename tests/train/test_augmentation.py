@@ -1,5 +1,7 @@
+import time
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from itertools import count, islice
 
 import numpy as np
 import pytest
@@ -8,8 +10,8 @@ import torch
 from lookonce import LookonceError
 from lookonce.spec import InputSpec
 from lookonce_data import open_dataset
-from lookonce_train.augment import Flips, MosaicAugmenter, PaperAugmenter
-from lookonce_train.batches import PictureCache, batches
+from lookonce_train.augment import Augmenter, Flips, MosaicAugmenter, PaperAugmenter
+from lookonce_train.batches import PictureCache, batches, work_ahead
 from lookonce_train.detection import size_for
 from lookonce_train.losses.boxes import IGNORED
 from lookonce_train.machine import Machine
@@ -21,7 +23,7 @@ def samples(blocks):
     return open_dataset(blocks).split("train")
 
 
-@pytest.mark.parametrize("augmenter", [MosaicAugmenter, PaperAugmenter])
+@pytest.mark.parametrize("augmenter", [Augmenter, MosaicAugmenter, PaperAugmenter])
 @pytest.mark.parametrize("fraction", [0.0, 0.95])
 def test_boxes_stay_on_their_objects(samples, augmenter, fraction):
     make = augmenter(samples, InputSpec(96, 160), Flips(vertical=True))
@@ -58,6 +60,11 @@ def test_processes_share_each_epoch_out():
     loaders = [batches(make, 12, 3, 0, 0, float, Machine(torch.device("cpu"), None, rank, 2)) for rank in range(2)]
     seen = [index for loader in loaders for _, chosen in islice(loader, 2) for index in chosen.tolist()]
     assert sorted(seen) == list(range(12))
+
+
+def test_threads_that_work_ahead_keep_the_order():
+    jobs = (partial(lambda index: time.sleep(0.01 * (index % 3)) or index, index) for index in count())
+    assert list(islice(work_ahead(jobs, 4), 10)) == list(range(10))
 
 
 def test_one_damaged_picture_is_left_out_but_most_are_an_error(samples, tmp_path, caplog):

@@ -16,6 +16,7 @@ from lookonce_export.export import export
 from lookonce_train import build_model, load_network, pretrain, schedule, train
 from lookonce_train.checkpoint import read_checkpoint
 from lookonce_train.transfer import carry_over, read_start
+from lookonce_train.validation import validate
 from tests.train.blocks import COLOURS, draw_blocks
 
 SMALL = {"pretrained": False, "size": 64, "backbone": "test_resnet", "val_split": "none"}
@@ -47,6 +48,14 @@ def test_trainings_map_is_the_exported_models(learnt, blocks, tmp_path):
     assert {"map50": scored.map50, "map50_95": scored.map50_95} == pytest.approx(learnt.accuracy, abs=0.002)
 
 
+def test_yolov1_tiny_overfits_a_few_pictures_with_the_papers_recipe(tmp_path):
+    data = draw_blocks(tmp_path / "data", train=3, val=0)
+    settings = {"model": "yolov1-tiny", "size": 64, "grid": 3, "augment": False, "val_split": "none", "epochs": 30}
+    run = train(data, tmp_path / "run", **settings).path
+    assert validate(load_network(run), open_dataset(data).split("train"))["map50"] > 0.95
+    assert {f"loss_{term}" for term in ("xy", "wh", "object", "no_object", "class")} < log_of(run)[0].keys()
+
+
 def test_a_seed_repeats_a_run(blocks, tmp_path):
     first, again, other = (
         weights_of(train(blocks, tmp_path / str(index), epochs=2, seed=seed, **SMALL).path)
@@ -54,6 +63,14 @@ def test_a_seed_repeats_a_run(blocks, tmp_path):
     )
     torch.testing.assert_close(first, again, atol=0, rtol=0)
     assert not torch.equal(first["levels.0.box.weight"], other["levels.0.box.weight"])
+
+
+@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
+def test_mixed_precision_trains_and_keeps_float32_weights(blocks, tmp_path, monkeypatch, half):
+    monkeypatch.setattr("lookonce_train.machine._half", lambda device: half)  # this CPU may only emulate it
+    run = train(blocks, tmp_path / "run", epochs=1, batch=16, **SMALL).path
+    assert weights_of(run)["levels.0.box.weight"].dtype == torch.float32
+    assert bool(read_checkpoint(run / "last.safetensors").notes["scaler"]) == (half == torch.float16)
 
 
 def test_a_timed_schedule_ends_on_time_when_the_machine_slows_down(monkeypatch):

@@ -80,8 +80,11 @@ class Augmenter:
         return stack_pictures(pictures), picture, rows[:, :4], rows[:, 4].long()
 
     def compose(self, index: int, random: Generator, fraction: float) -> tuple[Pixels, Labels]:
-        """One BGR canvas that shows picture `index`, and its labels."""
-        raise NotImplementedError
+        """One BGR canvas that shows picture `index`, and its labels. This one places it as the runtime does."""
+        sample = self._samples[index]
+        at = place(self._spec, sample.height, sample.width)
+        gain = np.array((at.width / sample.width, at.height / sample.height))
+        return self._tile(index, gain, np.array((at.left, at.top), float), self.canvas[::-1], random)
 
     def _size_to_keep(self, height: int, width: int) -> Size:
         at = place(self._spec, height, width)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from lookonce.errors import LookonceError
 from lookonce.progress import Progress, silent
 from lookonce_data import Sample, Split, open_dataset, picture_marks, training_splits
-from lookonce_train.augment import Flips, MosaicAugmenter, PaperAugmenter
+from lookonce_train.augment import Augmenter, Flips, MosaicAugmenter, PaperAugmenter
 from lookonce_train.checkpoint import Identity
 from lookonce_train.keeper import Validation
 from lookonce_train.loop import Task, TrainResult, fit
@@ -72,8 +72,6 @@ def train(
         architecture, spec = network.architecture, network.spec
         size = spec.input.height, spec.input.width
         marks = tuple(picture_marks(learn.samples))
-        augmenter = MosaicAugmenter if architecture.family == "grids" else PaperAugmenter
-        flips = Flips(chosen.flip, chosen.flip_vertical)
         downloaded = bool(architecture.backbone and (chosen.pretrained or chosen.backbone_weights))
         freezing = downloaded and chosen.freeze
         shown = (judge or learn).samples
@@ -81,7 +79,7 @@ def train(
             identity=Identity("detect", architecture, dataset.class_names, size, marks),
             network=network,
             objective=_Objective(network),
-            make_batch=augmenter(learn.samples, spec.input, flips, machine.processes),
+            make_batch=_augmenter(network, learn.samples, chosen, machine.processes),
             pictures=len(learn.samples),
             validation=_validation(judge) if judge else None,
             pretrained=downloaded or chosen.init is not None,
@@ -105,6 +103,13 @@ class _Objective(nn.Module):
             if isinstance(network, GridsNetwork):
                 return grids_loss(outputs[0].float(), outputs[-1].float(), truth, size)
             return yolov1_loss(outputs[0].float(), truth, size, network.architecture.boxes)
+
+
+def _augmenter(network: Network, samples: Sequence[Sample], settings: TrainSettings, processes: int) -> Augmenter:
+    if not settings.augment:
+        return Augmenter(samples, network.spec.input, Flips(horizontal=False), processes)
+    kind = MosaicAugmenter if isinstance(network, GridsNetwork) else PaperAugmenter
+    return kind(samples, network.spec.input, Flips(settings.flip, settings.flip_vertical), processes)
 
 
 def _validation(split: Split) -> Validation:

@@ -26,7 +26,8 @@ class Recipe:
 
     def lr_share(self, fraction: float) -> float:
         """The share of the peak learning rate when this fraction of the run is done."""
-        return float(np.interp(fraction, *zip(*self.lr_curve, strict=True)))
+        fractions, shares = zip(*self.lr_curve, strict=True)
+        return float(np.interp(fraction, fractions, shares))
 
 
 PAPER = Recipe(

@@ -43,6 +43,7 @@ class TrainSettings:
     recipe: str | None = None
     batch: int | None = None  # pictures a step, in each process
     lr: float | None = None  # the peak learning rate
+    augment: bool = True
     flip: bool = True
     flip_vertical: bool = False
     device: str = "auto"
