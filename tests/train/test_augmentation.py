@@ -78,7 +78,7 @@ def test_one_damaged_picture_is_left_out_but_most_are_an_error(samples, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("side", "box", "expected"), [(1000, 300, 320), (1000, 50, 480), (1000, 5, 640), (400, 5, 384)]
+    ("side", "box", "expected"), [(1000, 300, 320), (1000, 50, 448), (1000, 5, 640), (400, 5, 384)]
 )
 def test_the_default_size_grows_for_small_objects(samples, side, box, expected):
     sample = replace(samples[0], height=side, width=side, xyxy=np.float32([[0, 0, box, box]] * 2))

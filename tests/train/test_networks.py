@@ -5,7 +5,7 @@ from lookonce import LookonceError
 from lookonce_train import build_model
 from lookonce_train.models.yolov1 import LocallyConnected
 from lookonce_train.muon import orthogonalise
-from lookonce_train.recipes import PAPER, default_recipe
+from lookonce_train.recipes import PAPER, recipe_for
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def test_yolov1_is_as_published(name, parameters, depth):
         assert network(torch.empty(2, 3, 448, 448)).shape == (2, 7, 7, depth)
     assert sum(weights.numel() for weights in network.parameters()) == parameters
     assert (network.spec.input.resize, network.spec.multi_label) == ("stretch", True)
-    assert default_recipe(network.architecture) == "paper"
+    assert recipe_for(network.architecture) == PAPER
 
 
 @pytest.mark.parametrize(

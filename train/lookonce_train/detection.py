@@ -28,14 +28,14 @@ from lookonce_train.models.backbone import Backbone
 from lookonce_train.models.build import build_network, default_size
 from lookonce_train.models.grids import GridsNetwork
 from lookonce_train.models.network import COARSEST_STRIDE, Network, Size
-from lookonce_train.recipes import RECIPES, default_recipe
+from lookonce_train.recipes import recipe_for
 from lookonce_train.runs import Run
 from lookonce_train.settings import TrainSettings
 from lookonce_train.transfer import carry_over, read_start
 from lookonce_train.validation import draw_sheet, validate
 
 _FROZEN_STRIDE = 4  # edges and colours suit any pictures, and their gradients are a quarter of a step
-_SMALL_OBJECT_PX = 24  # the default size makes three objects in four at least this large...
+_SMALL_OBJECT_PX = 22  # the default size makes three objects in four at least this large...
 _MAX_DEFAULT_SIDE = 640  # ...if it can
 
 
@@ -86,7 +86,7 @@ def train(
             frozen=tuple(cast(Backbone, network.trunk).layers_up_to(_FROZEN_STRIDE)) if freezing else (),
             illustrate=lambda best: draw_sheet(cast(Network, best), shown, run.folder / "predictions.jpg"),
         )
-        return fit(task, RECIPES[chosen.recipe or default_recipe(architecture)], run, machine, started, progress)
+        return fit(task, recipe_for(architecture, chosen.recipe), run, machine, started, progress)
 
 
 class _Objective(nn.Module):

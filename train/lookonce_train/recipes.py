@@ -22,7 +22,7 @@ class Recipe:
     max_gradient_norm: float
     loss_scale: float = 1.0
     pretrained_lr_share: float = 1.0  # of `lr`, for a trunk that does not start from random weights
-    muon_rate: float = 0.0
+    muon_rate: float = 0.0  # Muon's learning rate as a multiple of `lr`; 0 leaves all layers to `optimiser`
 
     def lr_share(self, fraction: float) -> float:
         """The share of the peak learning rate when this fraction of the run is done."""
@@ -45,23 +45,29 @@ PAPER = Recipe(
 
 QUICK = Recipe(
     optimiser="adamw",
-    lr=2e-3,
+    lr=5e-3,
     weight_decay=0.05,
     lr_curve=((0, 0.05), (0.04, 1), (0.4, 1), (1, 0.01)),
     epochs=100,
     cpu_batch=8,  # a CPU is no faster per picture on more, and more steps learn more
     gpu_batch=32,
     max_gradient_norm=10.0,
-    pretrained_lr_share=0.5,
-    muon_rate=10,
+    pretrained_lr_share=0.15,  # more erases what the backbone knows faster than a small dataset replaces it
+    muon_rate=4,
 )
 
 # For trunks from random weights. Adam, because SGD stalls in twenty layers that have no batch norm.
-PRETRAINING = replace(QUICK, lr=3e-4, epochs=90, cpu_batch=16, gpu_batch=128)
+PRETRAINING = replace(QUICK, lr=3e-4, muon_rate=30, epochs=90, cpu_batch=16, gpu_batch=128)
 
-RECIPES = {"paper": PAPER, "quick": QUICK}
+RECIPES = ("paper", "quick")
 
 
-def default_recipe(architecture: Architecture) -> str:
-    """The paper's for its own trunks. A timm backbone is fine-tuned, which takes a fraction of the steps."""
-    return "quick" if architecture.backbone else "paper"
+def recipe_for(architecture: Architecture, name: str | None = None) -> Recipe:
+    """By default, the paper's for its own trunks, and the quick one for fine-tuning a timm backbone."""
+    if name == "paper" or (name is None and architecture.backbone is None):
+        return PAPER
+    if architecture.family == "grids":
+        return QUICK
+    # YOLOv1's outputs are linear, and Adam moves each by its rate times its layer's inputs: hundreds, or thousands.
+    lr = 1e-3 if architecture.head == "conv" else 1e-4
+    return replace(QUICK, lr=lr, muon_rate=0.015 / lr, pretrained_lr_share=0.3)

@@ -60,7 +60,7 @@ class TrainSettings:
                 raise InvalidValueError(f"{name} is {amount!r}; expected a number above 0.")
         require_whole("seed", self.seed, 0, 2**63 - 1)
         if self.recipe is not None:
-            require_choice("recipe", self.recipe, tuple(RECIPES))
+            require_choice("recipe", self.recipe, RECIPES)
         # One form for each value, so that stored settings compare equal to given ones.
         if (sides := self.sides) is not None:
             for side in sides:

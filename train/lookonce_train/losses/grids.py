@@ -19,8 +19,7 @@ _IOU_POWER, _SCORE_POWER = 4.0, 0.5  # of a cell's fitness for an object, as in 
 _MIN_REACH_PX = 8  # from an object's centre, so that even a speck has four cells of the finest grid
 _MAX_LOG_SIZE = 8  # keeps exp finite
 _BOX_WEIGHT = 2.0
-_FOCUS = 2.0
-_NORMALISE = False
+_NEGATIVE_WEIGHT, _FOCUS = 0.75, 2.0  # the varifocal loss's
 
 
 class Cells(NamedTuple):
@@ -56,7 +55,7 @@ def decode(raw: Tensor, cell: Tensor, cells: Cells) -> Tensor:
 
 @torch.no_grad()
 def assign(boxes: Tensor, logits: Tensor, truth: Truth, cells: Cells) -> tuple[Tensor, Tensor, Tensor]:
-    """The positive cells: each one's object, its number, and the score that it should give.
+    """The positive cells: each one's object, its number, and its box's IoU, which is the score that it should give.
 
     Only the 3×3 cells around an object's centre, in each grid, are candidates. So the cost grows with the
     objects, not with objects × cells.
@@ -79,10 +78,8 @@ def assign(boxes: Tensor, logits: Tensor, truth: Truth, cells: Cells) -> tuple[T
     slot = picture * len(cells.xy) + cell
     best_iou = iou.new_zeros(len(boxes) * len(cells.xy)).scatter_reduce(0, slot.flatten(), iou.flatten(), "amax")
     kept = (iou > 0) & (iou == best_iou[slot])
-    fitness, iou = fitness * kept, iou * kept
-    target = fitness / fitness.amax(1, keepdim=True) * iou.amax(1, keepdim=True) if _NORMALISE else iou
     owner, rank = kept.nonzero(as_tuple=True)
-    return owner, cell[owner, rank], target[owner, rank]
+    return owner, cell[owner, rank], iou[owner, rank]
 
 
 def grids_loss(boxes: Tensor, logits: Tensor, truth: Truth, size: Size) -> dict[str, Tensor]:
@@ -101,7 +98,7 @@ def grids_loss(boxes: Tensor, logits: Tensor, truth: Truth, size: Size) -> dict[
     counted = torch.zeros_like(logits[:, 0]).index_add(0, ignored.picture, covered.float()) == 0  # (N, cells)
     counted[owners.picture, cell] = True
     # Varifocal weights: positives by their target, and the flood of easy negatives hardly at all.
-    weight = torch.where(wanted > 0, wanted, 0.75 * logits.detach().sigmoid() ** _FOCUS) if _FOCUS else 1.0
+    weight = torch.where(wanted > 0, wanted, _NEGATIVE_WEIGHT * logits.detach().sigmoid() ** _FOCUS)
     score_losses = binary_cross_entropy_with_logits(logits, wanted, reduction="none") * (weight * counted[:, None])
 
     return {"box": _BOX_WEIGHT * (box_losses * target).sum() / total, "score": score_losses.sum() / total}
