@@ -83,7 +83,8 @@ def test_the_local_layer_is_a_convolution_where_all_positions_share_their_filter
 
 @pytest.mark.parametrize(("epoch", "lr"), [(0, 1e-3), (5, 1e-2), (74, 1e-2), (76, 1e-3), (104, 1e-3), (134, 1e-4)])
 def test_the_papers_schedule(epoch, lr):
-    assert PAPER.lr * PAPER.lr_share(epoch / 135) == pytest.approx(lr)
+    assert PAPER.lr_for(64) * PAPER.lr_share(epoch / 135) == pytest.approx(lr)
+    assert PAPER.lr_for(16) * PAPER.lr_share(epoch / 135) == pytest.approx(lr / 4)
 
 
 def test_orthogonalise_evens_out_singular_values_and_keeps_their_vectors():

@@ -63,9 +63,9 @@ def fit(task: Task, recipe: Recipe, run: Run, machine: Machine, started: float, 
     """Train to the end of the schedule, from the start or from `run.last`. `started` is a `time.monotonic()`."""
     # How long, and in what steps.
     settings, network, seed = run.settings, task.network, run.settings.seed
-    recipe = replace(recipe, lr=settings.lr or recipe.lr)
     usual_batch = recipe.gpu_batch if machine.device.type == "cuda" else recipe.cpu_batch
     batch = settings.batch or max(2, min(task.pictures, usual_batch))
+    recipe = replace(recipe, lr=settings.lr or recipe.lr_for(batch * machine.processes))
     epoch_steps = steps_an_epoch(task.pictures, batch, machine)
     epochs = settings.epochs or recipe.epochs
     schedule = Schedule(None if settings.minutes else epochs * epoch_steps, (settings.minutes or 0) * 60, started)

@@ -24,6 +24,10 @@ class Recipe:
     pretrained_lr_share: float = 1.0  # of `lr`, for a trunk that does not start from random weights
     muon_rate: float = 0.0  # Muon's learning rate as a multiple of `lr`; 0 leaves all layers to `optimiser`
 
+    def lr_for(self, pictures_a_step: int) -> float:
+        """The peak rate. SGD's suits its whole batch, and fewer pictures bear only their share of it."""
+        return self.lr * min(1, pictures_a_step / self.gpu_batch) if self.optimiser == "sgd" else self.lr
+
     def lr_share(self, fraction: float) -> float:
         """The share of the peak learning rate when this fraction of the run is done."""
         fractions, shares = zip(*self.lr_curve, strict=True)
