@@ -1,6 +1,8 @@
 # `make demo` and `make test` install what they need into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+# The driver's; empty with no GPU.
+CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
 export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/local/cuda/bin
 
 .PHONY: demo test lint install
@@ -21,12 +23,14 @@ install: .venv/installed
 
 # The steps that start with "-" are optional: without them, lookonce runs on the CPU and their tests skip.
 .venv/installed: pyproject.toml
+	if [ -f /etc/nv_tegra_release ]; then scripts/install-jetson.sh; fi
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[train]'
 	-$(BIN)/python -c 'from lookonce.hardware import tensorrt_flavour as found; exit(not found())' \
-		|| { nvidia-smi >/dev/null 2>&1 && $(BIN)/pip install --quiet tensorrt; } \
+		|| { [ -n "$(CUDA_MAJOR)" ] && $(BIN)/pip install --quiet tensorrt-cu$(CUDA_MAJOR); } \
 		|| $(BIN)/pip install --quiet tensorrt-rtx
-	-if nvidia-smi >/dev/null 2>&1; then $(BIN)/pip install --quiet cuda-bindings && scripts/install-pycuda.sh $(BIN)/python; fi
+	-if [ -n "$(CUDA_MAJOR)" ]; then \
+		$(BIN)/pip install --quiet 'cuda-bindings==$(CUDA_MAJOR).*' && scripts/install-pycuda.sh $(BIN)/python; fi
 	touch $@
 
 .venv/dev: .venv/installed

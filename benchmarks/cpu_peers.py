@@ -76,7 +76,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         bundle = export(options.model, Path(folder, "bundle"))
-        sizes = sorted(FRAME_SIZES, key=lambda size: size != "1080p")  # start-up and memory are taken on the first
+        sizes = list(FRAME_SIZES)  # start-up and memory are taken on the first
         pictures = [f"{folder}/{size}.jpg" for size in sizes]
         for size, picture in zip(sizes, pictures, strict=True):
             cv2.imwrite(picture, cv2.resize(cv2.imread(str(options.picture)), FRAME_SIZES[size][::-1]))

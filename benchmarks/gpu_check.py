@@ -3,7 +3,8 @@
     python -m benchmarks.gpu_check [--out FILE] [--model FILE.onnx --picture FILE.jpg]
 
 It runs from a bare checkout with no network, and its steps' time limits add up to under eight minutes. It needs
-nvcc, pycuda, cuda-bindings and pytest. With no TensorRT, PyTorch runs the network in its place, and the file
+nvcc, pycuda, cuda-bindings, pytest and lookonce's base packages.
+With no TensorRT, PyTorch runs the network in its place, and the file
 says so. Ultralytics and trtutils are measured where they can be imported.
 """
 
@@ -14,17 +15,29 @@ import json
 import os
 import platform
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = [str(ROOT / name) for name in ("runtime", "data", "train", "export", "benchmarks", "cli", ".")]
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "not emulated"]
+PYTEST = [
+    sys.executable,
+    "-m",
+    "pytest",
+    "-q",
+    "-p",
+    "no:cacheprovider",
+    "--continue-on-collection-errors",
+    "-m",
+    "not emulated",
+]
 SANITIZED = [
     "tests/cuda/test_preprocess_kernel.py",
     "tests/cuda/test_postprocess_kernels.py",
@@ -44,6 +57,7 @@ def main() -> int:
     parser.add_argument(
         "--rehearse", action="store_true", help="run each case once, with no time limit, and keep no times"
     )
+    parser.add_argument("--patience", type=float, default=1, help="multiplies the time limits; a Jetson needs about 10")
     parser.add_argument("--step", help=argparse.SUPPRESS)
     options = parser.parse_args()
     sys.path[:0] = PACKAGES
@@ -100,12 +114,18 @@ def _run_step(step: str, options: argparse.Namespace) -> dict[str, Any]:
             command = [sanitizer, "--tool", step, "--error-exitcode", "1", *PYTEST, *SANITIZED]
         else:
             return {"outcome": "not run: compute-sanitizer is not on PATH", "seconds": 0}
-        started, limit_s = time.monotonic(), None if options.rehearse else LIMITS_S[step]
-        try:
-            done = subprocess.run(command, cwd=ROOT, timeout=limit_s, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-            outcome, said = "failed" if done.returncode else "passed", done.stdout
-        except subprocess.TimeoutExpired as late:
-            outcome, said = "timed out", late.stdout or b""
+        started, limit_s = time.monotonic(), None if options.rehearse else LIMITS_S[step] * options.patience
+        with subprocess.Popen(
+            command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
+        ) as job:
+            try:
+                said, _ = job.communicate(timeout=limit_s)
+                outcome = "failed" if job.returncode else "passed"
+            except subprocess.TimeoutExpired as late:
+                outcome, said = "timed out", late.stdout or b""
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(job.pid, signal.SIGKILL)  # with whatever it started
         return {
             "outcome": outcome,
             "seconds": round(time.monotonic() - started),

@@ -59,9 +59,14 @@ def measure(models: list[Bundle], picture: Pixels, batches: tuple[int, ...], rep
                 yield _postprocess(name, spec, output[None], score, multi_label or spec is YOLOV1, blocks, repeats)
 
 
-def _gpu_time(stream: Any, enqueue: Callable[[], object], repeats: int) -> dict[str, float]:
-    """By CUDA events around a graph of up to ten runs in a row, so that the graph's own launch counts little."""
-    runs = min(10, repeats)
+def _gpu_time(stream: Any, enqueue: Callable[[], object], repeats: int) -> Row:
+    """The median of ten runs in a row, where a graph's own launch counts little; and single runs, for the tail."""
+    in_a_row, single = (_graph_time(stream, enqueue, repeats, runs) for runs in (min(10, repeats), 1))
+    return {"median_us": in_a_row["median_us"], "with_its_launch": single}
+
+
+def _graph_time(stream: Any, enqueue: Callable[[], object], repeats: int, runs: int) -> dict[str, float]:
+    """One run's time, by CUDA events around a graph of `runs`."""
 
     def enqueue_all() -> None:
         for _ in range(runs):

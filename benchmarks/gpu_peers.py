@@ -91,10 +91,10 @@ def trtutils_call(frame: Any, folder: Path, repeats: int) -> Row:
     from trtutils.impls.yolo import YOLO
 
     spec = replace(COCO_NANO, output=OutputSpec("labelled", 300, "xyxy", nms=False))
-    plan = build_plan(nano_graph(scene(spec, "sparse"), half=False).SerializeToString())
     path = folder / "trtutils.engine"
-    path.write_bytes(plan)
-    with open_gpu(), closing(Network(plan, spec, 1)) as network:
+    if not path.exists():
+        path.write_bytes(build_plan(nano_graph(scene(spec, "sparse"), half=False).SerializeToString()))
+    with open_gpu(), closing(Network(path.read_bytes(), spec, 1)) as network:
         engine_us = network.latency_ms() * 1000
     model = YOLO(path, preprocessor="cuda", conf_thres=spec.score, warmup=True)
     row = wall_time(lambda: model.end2end(np.asarray(frame)), repeats)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from lookonce.spec import InputSpec, ModelSpec, OutputSpec
 
-FRAME_SIZES = {"720p": (720, 1280), "1080p": (1080, 1920), "4K": (2160, 3840)}
+FRAME_SIZES = {"1080p": (1080, 1920), "720p": (720, 1280), "4K": (2160, 3840)}  # the targets' size comes first
 OBJECTS = {"sparse": 6, "crowded": 200, "overflowing": 200}
 
 

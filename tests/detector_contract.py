@@ -44,7 +44,8 @@ class DetectorContract:
         assert detector.batch([]) == []
 
     @pytest.mark.parametrize("pinned", [False, True])
-    def test_stream_keeps_order_while_the_source_reuses_its_buffer(self, detector, expected, pinned):
+    @pytest.mark.parametrize("method", ["stream", "batch"])
+    def test_order_is_kept_while_the_source_reuses_its_buffer(self, detector, expected, pinned, method):
         buffer = detector.frame_buffer(720 * 1280 * 3) if pinned else np.empty(720 * 1280 * 3, np.uint8)
 
         def camera():
@@ -54,7 +55,7 @@ class DetectorContract:
                 view[...] = frame
                 yield view
 
-        self.check_all(list(detector.stream(camera())), expected)
+        self.check_all(list(getattr(detector, method)(camera())), expected)
 
     def test_streams_and_calls_can_interleave(self, detector, expected):
         forward, backward = detector.stream(FRAMES), detector.stream(FRAMES[::-1])
@@ -73,7 +74,9 @@ class DetectorContract:
         assert_same_boxes(detector(FRAMES[0]), expected[0][expected[0].confidence > 0.6])
         with pytest.raises(LookonceError, match="no class 'pink'"):
             detector.configure(classes=["pink"])
-        detector.configure(score=None, classes=["red"])
+        with pytest.raises(LookonceError, match="'conf'; expected one of score"):
+            detector.configure(conf=0.5)
+        detector.configure(score=None, classes=np.int64(0))
         assert_same_boxes(detector(FRAMES[0]), expected[0][expected[0].class_id == 0])
 
     def test_threads_share_detectors(self, bundle, device, expected):
@@ -109,7 +112,9 @@ class DetectorContract:
         assert_same_boxes(detector(FRAMES[1]), expected[1])
 
     def test_closing(self, detector, expected):
-        buffer, stream = detector.frame_buffer(4, 4, 3), detector.stream(FRAMES)
+        with pytest.raises(LookonceError, match="side of the buffer"):
+            detector.frame_buffer(0, 4)
+        buffer, stream = detector.frame_buffer((4, 4, 3)), detector.stream(FRAMES)
         next(stream)
         detector.close()
         detector.close()

@@ -18,7 +18,7 @@ __version__ = "11.0.0.pytorch"
 NetworkDefinitionCreationFlag = IntEnum("NetworkDefinitionCreationFlag", {"STRONGLY_TYPED": 0})
 TensorIOMode = Enum("TensorIOMode", "INPUT OUTPUT")
 DataType = Enum("DataType", {"FLOAT": onnx.TensorProto.FLOAT, "HALF": onnx.TensorProto.FLOAT16})
-IProgressMonitor = object
+BuilderFlag = IProgressMonitor = object
 
 
 class ILogger:
@@ -91,6 +91,7 @@ class _Engine:
         self._batch, self._graph = batch, TorchGraph(model, "cuda")
         self._values = {value.name: value for value in (*model.graph.input, *model.graph.output)}
         self._bound: dict[str, Any] = {}
+        self._pool: Any = None
         torch.cuda.synchronize()
 
     def get_tensor_name(self, index: int) -> str:
@@ -123,10 +124,14 @@ class _Engine:
         return True
 
     def execute_async_v3(self, stream_handle: int) -> bool:
-        """torch's allocator keeps a stream's blocks for that stream, so a run after the first can be captured."""
         import torch
 
         source, result = (self._bound[name] for name in self._values)
         with torch.cuda.stream(torch.cuda.ExternalStream(stream_handle)):
-            result.copy_(self._graph(source))
+            if self._pool is None:
+                self._graph(source)  # cuDNN tries its algorithms now, and empties torch's cache as it does
+                self._pool = torch.cuda.MemPool()
+            # A captured graph points into these blocks, and `empty_cache` leaves a live pool's alone.
+            with torch.cuda.use_mem_pool(self._pool):
+                result.copy_(self._graph(source))
         return True

@@ -16,7 +16,7 @@ from lookonce.cuda import engines
 from lookonce.cuda.compiler import compile_kernels
 from lookonce.cuda.engines import Engine, Target
 from lookonce.errors import InvalidValueError, LookonceError
-from lookonce.hardware import choose_device
+from lookonce.hardware import choose_device, has_nvidia_gpu, is_jetson
 from lookonce.progress import Progress, silent
 from lookonce.spec import Precision, parse_precision, require_whole
 from lookonce_export.plan import BuildError, build_plan
@@ -44,7 +44,7 @@ def build(
     Args:
         precision: `auto` builds what `Detector` chooses from: FP16 (FP32 if that fails), and INT8 if it met
             its accuracy budget.
-        batch: Frames that the engine takes at once.
+        batch: Frames that the engine takes at once. An engine for single frames is built too, if it is missing.
         device: `auto`, `cuda` or `cuda:N`.
     """
     bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
@@ -60,33 +60,46 @@ def build(
         progress("Compiling the kernels", 0, 1)
         engines.save_kernels(bundle, gpu.architecture, compile_kernels(gpu.architecture))
 
-    def make(precision: Precision) -> Engine:
+    def make(precision: Precision) -> list[Engine]:
         with gpu or nullcontext():
-            return _build_engine(bundle, precision, bundle.fixed_batch or batch, gpu, progress)
+            return [
+                _build_engine(bundle, precision, size, gpu, progress)
+                for size in _batches(bundle, precision, batch, gpu)
+            ]
 
     if asked:
-        return [make(asked)]
+        return make(asked)
 
     def attempt(precision: Precision) -> list[Engine]:
         try:
-            return [make(precision)] if precision in bundle.precisions else []
+            return make(precision) if precision in bundle.precisions else []
         except BuildError as error:
             log.warning("%s", error)
             return []
 
-    built = attempt("fp16") or [make("fp32")]
+    built = attempt("fp16") or make("fp32")
     return built + (attempt("int8") if bundle.calibration.get("within_budget") is True else [])
+
+
+def _batches(bundle: Bundle, precision: Precision, batch: int, gpu: Gpu | None) -> list[int]:
+    """With only a batched engine, every single frame would cost a whole batch."""
+    if bundle.fixed_batch or batch == 1:
+        return [bundle.fixed_batch or 1]
+    singles = [
+        (e.target, e.graph_sha256) for e in engines.list_engines(bundle) if (e.precision, e.batch) == (precision, 1)
+    ]
+    return [batch] if (Target.of(gpu), bundle.graph_checksum(precision)) in singles else [1, batch]
 
 
 def _gpu_for(device: str) -> Gpu | None:
     if device == "cpu":
         raise InvalidValueError("device is 'cpu', which needs no engine; expected auto, cuda or cuda:N.")
-    chosen = choose_device(device)
-    if chosen == "cpu":
+    if device == "auto" and not (has_nvidia_gpu() or is_jetson()):
         return None
+    ordinal = int(choose_device("cuda" if device == "auto" else device).removeprefix("cuda:"))
     from lookonce.cuda.gpu import open_gpu
 
-    return open_gpu(int(chosen.removeprefix("cuda:")))
+    return open_gpu(ordinal)
 
 
 def _build_engine(bundle: Bundle, precision: Precision, batch: int, gpu: Gpu | None, progress: Progress) -> Engine:
@@ -120,11 +133,15 @@ def _build_engine(bundle: Bundle, precision: Precision, batch: int, gpu: Gpu | N
 
 
 def _check_and_time(bundle: Bundle, precision: Precision, plan: bytes, batch: int) -> float:
+    from lookonce.cuda.gpu import CudaError
     from lookonce.cuda.network import Network
 
     probe_input, expected = bundle.read_probe()
-    with closing(Network(plan, bundle.spec, batch)) as network:
-        for output in network.infer(probe_input).astype(np.float32):
-            if fault := probe_fault(bundle.spec, precision, output, expected[0]):
-                raise BuildError(f"The engine disagrees with the bundle's probe, so it was not kept: {fault}.")
-        return network.latency_ms()
+    try:
+        with closing(Network(plan, bundle.spec, batch)) as network:
+            for output in network.infer(probe_input).astype(np.float32):
+                if fault := probe_fault(bundle.spec, precision, output, expected[0]):
+                    raise BuildError(f"The engine disagrees with the bundle's probe, so it was not kept: {fault}.")
+            return network.latency_ms()
+    except CudaError as error:  # TensorRT for RTX compiles an engine when it is loaded, so it fails here
+        raise BuildError(str(error)) from error

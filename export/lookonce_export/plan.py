@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +41,8 @@ def build_plan(
         raise BuildError(f"TensorRT could not parse the graph: {reasons}")
 
     config = builder.create_builder_config()
+    if hasattr(tensorrt.BuilderFlag, "REQUIRE_USER_ALLOCATION"):
+        config.set_flag(tensorrt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # TensorRT for RTX needs it to be captured
     source = network.get_input(0)
     if source.shape[0] < 0:
         shape = (batch, *tuple(source.shape)[1:])
@@ -46,15 +52,30 @@ def build_plan(
     config.progress_monitor = monitor = _monitor(progress, stage)
     cache = _attach_cache(config, timing_cache) if timing_cache else None
 
-    plan = builder.build_serialized_network(network, config)
-    if monitor.interruption is not None:
-        raise monitor.interruption
+    with _ctrl_c_calls(monitor.interrupt):
+        plan = builder.build_serialized_network(network, config)
+    if monitor.interrupted:
+        raise KeyboardInterrupt
     if plan is None:
         raise BuildError(f"TensorRT could not build the graph. {trt.take_errors()}")
     if timing_cache and cache is not None and (timings := cache.serialize()) is not None:
         timing_cache.parent.mkdir(exist_ok=True)
         atomic.write_file(timing_cache, bytes(timings))
     return bytes(plan)
+
+
+@contextmanager
+def _ctrl_c_calls(handler: Callable[..., None]) -> Iterator[None]:
+    """TensorRT would swallow a KeyboardInterrupt raised in one of its callbacks, and build on for minutes."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _attach_cache(config: Any, path: Path) -> Any:
@@ -72,7 +93,7 @@ def _monitor(progress: Progress, stage: str) -> Any:
 
         def __init__(self) -> None:
             super().__init__()
-            self.interruption: BaseException | None = None
+            self.interrupted = False
             self._furthest = 0.0
             self._phases: dict[str, tuple[int, int]] = {}  # outermost first: steps done, steps in all
 
@@ -80,16 +101,16 @@ def _monitor(progress: Progress, stage: str) -> Any:
             self._phases[phase_name] = 0, max(num_steps, 1)
 
         def step_complete(self, phase_name: str, step: int) -> bool:
-            try:
-                self._phases[phase_name] = step + 1, self._phases[phase_name][1]
-                fraction = 0.0
-                for done, steps in reversed(list(self._phases.values())):
-                    fraction = min((done + fraction) / steps, 1)
-                self._furthest = max(self._furthest, fraction)  # a step may hold several phases in a row
-                progress(stage, self._furthest, 1)
-            except KeyboardInterrupt as interruption:  # TensorRT would swallow it and build on for minutes
-                self.interruption = interruption
-            return self.interruption is None
+            self._phases[phase_name] = step + 1, self._phases[phase_name][1]
+            fraction = 0.0
+            for done, steps in reversed(list(self._phases.values())):
+                fraction = min((done + fraction) / steps, 1)
+            self._furthest = max(self._furthest, fraction)  # a step may hold several phases in a row
+            progress(stage, self._furthest, 1)
+            return not self.interrupted
+
+        def interrupt(self, *_: object) -> None:
+            self.interrupted = True
 
         def phase_finish(self, phase_name: str) -> None:
             self._phases.pop(phase_name, None)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from lookonce.backend import Backend, Pending
 from lookonce.bundle import MAX_BATCH, Bundle
 from lookonce.detections import Detections
 from lookonce.errors import LookonceError
-from lookonce.frames import Pixels, as_frame
+from lookonce.frames import MAX_FRAME_BYTES, Frame, Pixels, as_frame
 from lookonce.hardware import choose_device
 from lookonce.selection import ClassRef, Selection
-from lookonce.spec import Precision, parse_precision, require_whole
+from lookonce.spec import Precision, parse_precision, require_choice, require_whole
 
 
 class Detector:
@@ -88,8 +90,10 @@ class Detector:
 
     def batch(self, frames: Iterable[Any]) -> list[Detections]:
         """The boxes in each of any number of frames, of any sizes, run `batch_size` at a time."""
-        listed, size = list(frames), self.batch_size
-        return list(self._overlapped(listed[start : start + size] for start in range(0, len(listed), size)))
+        source = iter(frames)
+        if source is frames and self.batch_size > 1:  # a generator may reuse its buffer before the batch is full
+            source = map(_own_copy, source)
+        return list(self._overlapped(iter(lambda: list(islice(source, self.batch_size)), [])))
 
     def stream(self, frames: Iterable[Any]) -> Iterator[Detections]:
         """The boxes in each frame, in order. The next frame is fetched and uploaded while this one runs.
@@ -100,16 +104,21 @@ class Detector:
 
     def configure(self, **settings: Any) -> None:
         """Change any of the constructor's settings from `score` to `agnostic`, for the frames that follow."""
+        for name in settings if self._settings else ():
+            require_choice("The setting", name, tuple(self._settings))
         if isinstance(settings.get("classes"), Iterator):
             settings["classes"] = list(settings["classes"])
         with self._lock:
             self._selection = Selection.of(self.spec, **{**self._settings, **settings})
             self._settings.update(settings)
 
-    def frame_buffer(self, *shape: int) -> Pixels:
+    def frame_buffer(self, *shape: Any) -> Pixels:
         """A uint8 array to decode frames into. On CUDA it is pinned, so the GPU reads it with no staging copy."""
+        sides = shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
+        for side in sides or (None,):
+            require_whole("A side of the buffer", side, 1, MAX_FRAME_BYTES)
         with self._lock:
-            return self._open().frame_buffer(shape)
+            return self._open().frame_buffer(tuple(map(int, sides)))
 
     def profile(self, *frames: Any) -> dict[str, float]:
         """Run up to `batch_size` frames stage by stage, which is slower than a call: stage → milliseconds.
@@ -156,6 +165,11 @@ class Detector:
     def _collect(self, pending: Pending) -> list[Detections]:
         with self._lock:
             return pending()
+
+
+def _own_copy(frame: Any) -> Frame:
+    checked = as_frame(frame)
+    return checked if checked.on_gpu else replace(checked, pixels=checked.pixels.copy())
 
 
 def _open_backend(bundle: Bundle, device: str, precision: Precision | None, batch: int | None) -> Backend:

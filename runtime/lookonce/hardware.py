@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import logging
 import re
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -67,4 +68,8 @@ def choose_device(device: str) -> str:
             raise LookonceError(problem)
         log.warning("%s Using the CPU.", problem)
         return "cpu"
+    try:
+        import_module("lookonce.cuda.gpu")
+    except ImportError as error:
+        raise LookonceError(f"pycuda or cuda-bindings does not load: {error}. Run `lookonce doctor`.") from error
     return f"cuda:{int(device.partition(':')[2] or 0)}"

@@ -54,19 +54,19 @@ class Selection:
             thresholds[_class_ids(spec, name)] = threshold
         if classes is not None:
             wanted = np.zeros(spec.num_classes, bool)
-            for name in [classes] if isinstance(classes, ClassRef) else classes:
+            for name in classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]:
                 wanted[_class_ids(spec, name)] = True
             thresholds[~wanted] = np.inf
         multi_label = spec.multi_label if multi_label is None else multi_label
         return cls(thresholds, float(iou), int(max_detections), bool(multi_label), bool(agnostic))
 
 
-def _class_ids(spec: ModelSpec, wanted: ClassRef) -> list[int]:
+def _class_ids(spec: ModelSpec, wanted: object) -> list[int]:
     """By name first, then by number: on a command line, both are text."""
     if named := [index for index, name in enumerate(spec.class_names) if name == wanted]:
         return named
-    if str(wanted).isdecimal() and int(wanted) < spec.num_classes:
-        return [int(wanted)]
+    if str(wanted).isdecimal() and int(str(wanted)) < spec.num_classes:
+        return [int(str(wanted))]
     shown = ", ".join(spec.class_names[:100]) + (", ..." if spec.num_classes > 100 else "")
     raise InvalidValueError(
         f"The model has no class {wanted!r}. Give a number below {spec.num_classes} or one of: {shown}."

@@ -1,5 +1,6 @@
 """NVIDIA's real parser and builder, which TensorRT for RTX runs with no GPU."""
 
+import signal
 from dataclasses import replace
 
 import numpy as np
@@ -24,11 +25,16 @@ def bundle(tmp_path):
 
 def test_build_writes_a_plain_plan_and_leaves_the_manifest(bundle):
     manifest, fractions = (bundle.path / "model.json").read_bytes(), []
-    (engine,) = build(bundle, batch=2, progress=lambda stage, done, total: fractions.append(done / total))
-    assert list_engines(bundle) == [engine]
+    (single,) = build(bundle, progress=lambda stage, done, total: fractions.append(done / total))
+    (engine,) = build(bundle, batch=2)
+    assert list_engines(bundle) == [single, engine]
     assert (engine.precision, engine.batch, engine.read_plan(bundle)[1:4]) == ("fp32", 2, b"trt")  # no prefix
     assert fractions == sorted(fractions) and fractions[-1] > 0.5
     assert (bundle.path / "model.json").read_bytes() == manifest
+
+
+def test_a_batched_build_leaves_an_engine_for_single_frames_too(bundle):
+    assert [engine.batch for engine in build(bundle, batch=8)] == [1, 8]
 
 
 def test_a_damaged_timing_cache_or_sidecar_is_replaced(bundle):
@@ -47,9 +53,12 @@ def test_tensorrts_refusal_is_passed_on():
         build_plan(graph.SerializeToString())
 
 
-def test_ctrl_c_stops_a_build():
+def test_ctrl_c_stops_a_build(request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def interrupt(*_):
-        raise KeyboardInterrupt
+        signal.raise_signal(signal.SIGINT)
 
     with pytest.raises(KeyboardInterrupt):
         build_plan(colour_graph(64).SerializeToString(), progress=interrupt)

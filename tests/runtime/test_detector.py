@@ -1,4 +1,5 @@
 import logging
+import sys
 
 import numpy as np
 import pytest
@@ -71,6 +72,7 @@ def test_choosing_a_device(monkeypatch, caplog, asked, has_gpu, missing, jetson,
     monkeypatch.setattr(hardware, "has_nvidia_gpu", lambda: has_gpu)
     monkeypatch.setattr(hardware, "missing_gpu_packages", lambda: missing)
     monkeypatch.setattr(hardware, "is_jetson", lambda: jetson)
+    monkeypatch.setattr(hardware, "import_module", str)
     if outcome.startswith(("cpu", "cuda")):
         with caplog.at_level(logging.WARNING):
             assert hardware.choose_device(asked) == outcome
@@ -78,3 +80,11 @@ def test_choosing_a_device(monkeypatch, caplog, asked, has_gpu, missing, jetson,
     else:
         with pytest.raises(LookonceError, match=outcome):
             hardware.choose_device(asked)
+
+
+def test_gpu_packages_that_do_not_load_are_an_error(monkeypatch):
+    monkeypatch.setattr(hardware, "has_nvidia_gpu", lambda: True)
+    monkeypatch.setattr(hardware, "missing_gpu_packages", list)
+    monkeypatch.setitem(sys.modules, "lookonce.cuda.gpu", None)
+    with pytest.raises(LookonceError, match=r"does not load.*doctor"):
+        hardware.choose_device("auto")

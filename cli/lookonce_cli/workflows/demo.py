@@ -20,6 +20,7 @@ from lookonce_cli.workflows.run import Outputs, run
 from lookonce_export.build import build
 from lookonce_export.export import export
 from lookonce_export.int8 import calibrate
+from lookonce_export.plan import BuildError
 
 log = logging.getLogger(__name__)
 
@@ -62,15 +63,22 @@ def demo(
 
         builds = tensorrt_flavour() is not None
         log.info("5/6 Building TensorRT engines." if builds else "5/6 TensorRT is not installed: no engines are built.")
-        for precision in bundle.precisions if builds else ():
-            build(bundle, precision, progress=progress)
+        built = [precision for precision in bundle.precisions if builds and _builds(bundle, precision, progress)]
 
         log.info("6/6 Scoring and running each precision.")
         device, results = choose_device("auto"), []
-        for precision in bundle.precisions:
+        for precision in bundle.precisions if device == "cpu" else built:
             scores = score_bundle(path, data, split="test", device=device, precision=precision, progress=progress)
             fps = run(path, video, device=device, precision=precision).fps
-            results.append(DemoResult(precision, device, scores["map50"], scores["map50_95"], fps, builds))
+            results.append(DemoResult(precision, device, scores["map50"], scores["map50_95"], fps, precision in built))
         run(path, video, Outputs(save=folder / VIDEO), device=device)
         (folder / SUMMARY).write_text(json.dumps([asdict(result) for result in results], indent=2))
     return results
+
+
+def _builds(bundle: Bundle, precision: Precision, progress: Progress) -> bool:
+    try:
+        return bool(build(bundle, precision, progress=progress))
+    except BuildError as error:
+        log.warning("%s", error)
+        return False

@@ -26,7 +26,8 @@ class Tensor:
 
     def write(self, values: NDArray[Any] | int, stream: Any) -> Tensor:
         """Fill it, and wait. For set-up and checks: the frame loop never waits for a copy."""
-        cuda.memcpy_htod_async(self.address, np.full(self.shape, values, self.dtype), stream)
+        source = np.full(self.shape, values, self.dtype)
+        cuda.memcpy_htod_async(self.address, source, stream)
         stream.synchronize()
         return self
 

@@ -90,7 +90,7 @@ class Upload:
         if mapped is not None and self._gpu.integrated:
             self.borrows = True
             return mapped, _reachable(pixels.shape, pixels.strides), reads.taps
-        if mapped is not None and pixels.flags.c_contiguous:
+        if mapped is not None and pixels[0].flags.c_contiguous and pixels.strides[0] >= pixels[0].size:
             self.borrows = True
             return self._copy_pinned(image, pixels, reads)
         return self._stage(image, pixels, reads)
@@ -126,21 +126,20 @@ class Upload:
 
     def _copy_pinned(self, image: int, pixels: Pixels, reads: Sampling) -> Located:
         """Straight from the caller's buffer: only the needed rows if one strided copy gets them, else all."""
-        strides = _packed_strides(pixels.shape)
-        if reads.runs is None:
-            room = self._room(image, pixels.size)
-            self._copy(room.address, pixels)
-            return room.address, strides, reads.taps
-        (length, period), row_bytes = reads.runs, strides[0]
-        room = self._room(image, len(reads.rows) * row_bytes)
+        row_bytes, pitch = pixels[0].size, pixels.strides[0]
+        if reads.runs and (reads.runs[0] == 1 or pitch == row_bytes):
+            (length, period), first, rows, taps = reads.runs, reads.rows[0], len(reads.rows), reads.packed_taps
+        else:
+            length, period, first, rows, taps = 1, 1, 0, len(pixels), reads.taps
+        room = self._room(image, rows * row_bytes)
         copy = cuda.Memcpy2D()
-        copy.set_src_host(pixels[reads.rows[0] :])
+        copy.set_src_host(pixels[first])
         copy.set_dst_device(room.address)
         copy.width_in_bytes = copy.dst_pitch = length * row_bytes
-        copy.src_pitch, copy.height = period * row_bytes, len(reads.rows) // length
+        copy.src_pitch, copy.height = period * pitch, rows // length
         copy(self._copy_stream)
         self._copying = True
-        return room.address, strides, reads.packed_taps
+        return room.address, _packed_strides(pixels.shape), taps
 
     def _room(self, image: int, size: int) -> _Room:
         """Grows when a larger frame than ever comes, and at no other time."""
