@@ -22,7 +22,7 @@ _TURNS = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_C
 class Capture:
     """A decoded frame. Its pixels are converted on demand, so that a frame which is thinned out costs less."""
 
-    frame: Callable[[], Frame]  # valid until the reader's next frame
+    frame: Callable[[], Frame]  # a camera's is valid until its next frame; a file's, always and on any thread
     time_s: float  # into a file; for a live source, `time.monotonic()` at capture
     decode_ms: float = 0.0
     skipped: int = 0  # frames that a live reader dropped since the last one

@@ -6,9 +6,10 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 from lookonce.errors import LookonceError
 from lookonce.frames import Frame
@@ -39,12 +40,16 @@ class Shot:
     connection: int
 
 
+Queued = Shot | Callable[[], Shot]
+"""A shot, or a function that makes it, on whichever thread calls it."""
+
+
 class Feed:
     """Frames on their way from a thread to the loop. `changed` guards `shots`, and wakes either side."""
 
     def __init__(self, stats: SourceStats, changed: threading.Condition, stop: threading.Event) -> None:
         self.stats = stats
-        self.shots: deque[Shot] = deque()
+        self.shots: deque[Queued] = deque()
         self.finished = False
         self.crash: Exception | None = None
         self._changed, self._stop = changed, stop
@@ -92,13 +97,17 @@ class FileFeed(Feed):
                 log.warning("%s", self.failures[-1])
 
     def _read_one(self, each: Input, reader: Reader) -> None:
-        thinner = Thinner(each.source.fps)
+        thinner, depth = Thinner(each.source.fps), self._depth
         with closing(reader(self._stop)) as captures:
             for index, capture in enumerate(captures):
                 if not thinner.keeps(capture.time_s):
                     continue
-                shot = _prepare(each, capture, index=index)
-                depth = min(self._depth, max(1, _READ_AHEAD_BYTES // shot.frame.pixels.nbytes))
+                # Converting to BGR is a third of a decoder's work. A loop that is short of frames has time for it.
+                # What may fail (a file's first frame, a crop) stays here, where it fails that file alone.
+                shot: Queued = partial(_prepare, each, capture, index=index)
+                if len(self.shots) > 1 or not index or each.source.crop:
+                    shot = _prepare(each, capture, index=index)
+                    depth = min(self._depth, max(1, _READ_AHEAD_BYTES // shot.frame.pixels.nbytes))
                 with self._changed:
                     while len(self.shots) >= depth and not self._stop.is_set():
                         self._changed.wait()

@@ -30,6 +30,7 @@ _FORMATS: dict[str, tuple[PixelFormat, int]] = {
 # What every Jetson's decoder takes. Other files go to FFmpeg.
 _HARDWARE_FORMATS = {("h264", "yuv420p"), ("h264", "yuvj420p"), ("hevc", "yuv420p"), ("hevc", "yuvj420p")}
 _POLL_S = 0.1
+_MAX_LAG_S = 3.0
 _SETTLING_S, _FRESH_S = 0.3, 0.04
 _LONGEST_GOP_S = 10.0
 _STUCK_FILE_S = 60.0
@@ -98,7 +99,7 @@ def _read(
     try:
         pipeline.set_state(gst.State.PLAYING)
         samples = _samples(pipeline, source, source.timeout_s if live else _STUCK_FILE_S, stop)
-        yield from _newest(pipeline, samples, source.yuv) if live else _every(samples, source.yuv)
+        yield from _newest(pipeline, samples, source) if live else _every(samples, source.yuv)
     finally:
         pipeline.set_state(gst.State.NULL)
 
@@ -135,19 +136,21 @@ def _every(samples: Iterator[Any], yuv: str | None) -> Iterator[Capture]:
         asked_s = time.monotonic()
 
 
-def _newest(pipeline: Any, samples: Iterator[Any], yuv: str | None) -> Iterator[Capture]:
+def _newest(pipeline: Any, samples: Iterator[Any], source: Source) -> Iterator[Capture]:
     _, gst, _ = _libraries()
     counter = pipeline.get_by_name(pipelines.COUNTER)
     accounted, first_s = 0, None
     for sample in samples:
         now_s, age_s = time.monotonic(), _age_s(pipeline, sample)
         first_s = first_s or now_s
+        if source.kind == "rtsp" and age_s > _MAX_LAG_S:  # the backlog is before the decoder; a new connection has none
+            raise CameraError(f"the decoder fell {_MAX_LAG_S:g} s behind the camera")
         # The first frames queue up while GStreamer is still loading and linking the decoder.
         backlog = now_s - first_s < _SETTLING_S and age_s > _FRESH_S
         if not backlog and not sample.get_buffer().has_flags(gst.BufferFlags.CORRUPTED):
             skipped = max(0, counter.get_property("stats").get_value("num-buffers") - accounted - 1)
             accounted += skipped + 1
-            yield Capture(partial(_frame_of, sample, yuv), now_s - age_s, skipped=skipped)
+            yield Capture(partial(_frame_of, sample, source.yuv), now_s - age_s, skipped=skipped)
 
 
 def _waiting_s(pipeline: Any) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -126,8 +127,11 @@ class _Packets:
             self.whole &= end_s > container.duration / 1e6 - 0.5 - 2 / _rate_of(stream)
 
 
-class BgrConverter:
-    """From PyAV's frames to upright BGR, by each frame's own colour tags unless `yuv` overrides them."""
+class BgrConverter(threading.local):
+    """From PyAV's frames to upright BGR, by each frame's own colour tags unless `yuv` overrides them.
+
+    Each thread that calls it gets a reformatter of its own.
+    """
 
     def __init__(self, yuv: str | None = None) -> None:
         from av.video.reformatter import VideoReformatter
@@ -141,7 +145,12 @@ class BgrConverter:
             }
 
     def __call__(self, frame: Any) -> Frame:
-        pixels = self._reformatter.reformat(frame, format="bgr24", threads=1, **self._colours).to_ndarray()
+        import av
+
+        try:
+            pixels: Any = self._reformatter.reformat(frame, format="bgr24", threads=1, **self._colours).to_ndarray()
+        except av.FFmpegError as error:
+            raise LookonceError(f"frames in {frame.format.name} cannot be converted: {error.strerror}") from error
         return turned(Frame(pixels), clockwise_turn(frame))
 
 

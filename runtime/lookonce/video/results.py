@@ -29,7 +29,7 @@ class Result:
     captured_s: float  # `time.monotonic()` when the frame reached this machine, or was read from its file
     started_s: float  # when the detector got it
     finished_s: float  # when its boxes were there
-    decode_ms: float  # decoding, converting and turning it, on the source's own thread
+    decode_ms: float  # decoding, converting and turning it
 
     @property
     def live(self) -> bool:

@@ -98,7 +98,7 @@ def _read_list(path: Path, options: dict[str, Any]) -> list[Source]:
 def _yaml_entries(path: Path, text: str) -> list[tuple[str | None, Any]]:
     import yaml
 
-    expected = "expected `NAME: LOCATION` lines, or `NAME:` with `location:` and options indented below it"
+    expected = "expected `NAME: LOCATION` lines, or `NAME:` with `location:` and options indented by spaces below it"
     try:
         # Every value stays text: YAML would read `off` as false, and the frame size `0x10` as 16.
         root = yaml.compose(text, yaml.BaseLoader)

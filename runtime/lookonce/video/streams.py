@@ -15,7 +15,7 @@ import numpy as np
 from lookonce.detections import Detections
 from lookonce.detector import Detector
 from lookonce.errors import LookonceError
-from lookonce.video.feeds import Feed, FileFeed, LiveFeed, Shot
+from lookonce.video.feeds import Feed, FileFeed, LiveFeed, Queued, Shot
 from lookonce.video.inputs import Input, list_inputs
 from lookonce.video.results import Result, SourceStats
 from lookonce.video.source import require_positive
@@ -144,12 +144,17 @@ class Streams:
 
     def _take(self, most: int, *, wait: bool) -> list[Taken]:
         """Up to `most` waiting frames, from the feeds whose turn it is. With `wait`, none means the end."""
+        shots = [(feed, shot() if callable(shot) else shot) for feed, shot in self._pop(most, wait)]
+        started_s = time.monotonic()
+        return [(feed, shot, started_s) for feed, shot in shots]
+
+    def _pop(self, most: int, wait: bool) -> list[tuple[Feed, Queued]]:
         with self._changed:
             while not self.stopping:
-                self._turned_s = now_s = time.monotonic()
-                taken: list[Taken] = []
+                self._turned_s = time.monotonic()
+                taken: list[tuple[Feed, Queued]] = []
                 while len(taken) < most and (feed := next((feed for feed in self._feeds if feed.shots), None)):
-                    taken.append((feed, feed.shots.popleft(), now_s))
+                    taken.append((feed, feed.shots.popleft()))
                     self._feeds.remove(feed)
                     self._feeds.append(feed)
                 if taken or not wait:
