@@ -70,7 +70,7 @@ def show(description: dict[str, Any]) -> None:
     if not description["engines"]:
         print("No engines yet. On the device, `lookonce build` or `lookonce run` makes them.")
         return
-    rows = [
+    engines = [
         (
             engine["file"],
             engine["tensorrt"],
@@ -79,7 +79,7 @@ def show(description: dict[str, Any]) -> None:
         )
         for engine in description["engines"]
     ]
-    print_table(("engine", "built with", "ms", "fits this machine"), rows)
+    print_table(("engine", "built with", "ms", "fits this machine"), engines)
 
 
 def _facts(description: dict[str, Any]) -> dict[str, str]:

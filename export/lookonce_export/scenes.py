@@ -23,7 +23,7 @@ def scenes(spec: InputSpec, count: int) -> NDArray[np.float32]:
 def extremes(spec: InputSpec) -> list[NDArray[np.float32]]:
     """Inputs that drive a network hard: all black, all white, and saturated colours in fine and coarse blocks."""
     rng = np.random.default_rng(0)
-    grids = [np.zeros((1, 1, 3)), np.ones((1, 1, 3))]
+    grids: list[NDArray[Any]] = [np.zeros((1, 1, 3)), np.ones((1, 1, 3))]
     grids += [rng.integers(0, 2, (spec.height // side + 1, spec.width // side + 1, 3)) for side in (3, 24)]
     return [preprocess(spec, _enlarged(grid * 255, spec, cv2.INTER_NEAREST))[0] for grid in grids]
 

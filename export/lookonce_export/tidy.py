@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from graphlib import TopologicalSorter
+from typing import Any
 
 from onnx import GraphProto, ModelProto
 
@@ -32,7 +33,8 @@ def tidy(model: ModelProto) -> None:
     graphs.rename_tensors(graph, {name: f"{name}/inner" for name in ends.values()} | ends)
 
     graph.name, model.producer_name, model.producer_version = "detector", "lookonce", ""
-    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
         part.ClearField("doc_string")
         part.ClearField("metadata_props")
     del graph.value_info[:]

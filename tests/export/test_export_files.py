@@ -77,7 +77,7 @@ def test_a_batch_axis_that_only_looks_dynamic_is_fixed(exported):
     assert_finds_red(bundle)
 
 
-@pytest.mark.parametrize("opset", [11, 17, 19, 22])
+@pytest.mark.parametrize("opset", [11, 17, 19, 21])
 def test_old_and_new_opsets_become_19(exported, opset):
     bundle = exported(family_model("yolox", opset=opset))
     assert [entry.version for entry in onnx.load_from_string(bundle.read_graph("fp16")).opset_import] == [19]

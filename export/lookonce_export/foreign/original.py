@@ -84,10 +84,11 @@ class Original:
             session = open_session(model.SerializeToString())
             outputs = _run(session, pictures[: batch or 1])
         except Exception as error:  # ONNX Runtime's errors share no base class
-            advice = "It is damaged" if fixed_size else "Try the --size that it was exported at; else it is damaged"
+            advice = "" if fixed_size else "Try the --size that it was exported at. "
             raise LookonceError(
                 f"{name} does not run at {height}x{width}: {str(error).strip()}\n"
-                f"{advice}. Export it again:{export_commands()}"
+                f"{advice}It may be damaged, or too new for this ONNX Runtime. "
+                f"Export it again, adding opset=17 or --opset 17:{export_commands()}"
             ) from error
         output_name = _detections(name, outputs, batch or 1)
         shape = outputs[output_name].shape[1:]

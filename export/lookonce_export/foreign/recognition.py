@@ -97,7 +97,7 @@ def _are_corners(boxes: Floats) -> bool:
     """A second corner lies beyond the first and moves with it across the picture. A width does neither."""
     if (boxes[:, 2:] > boxes[:, :2]).all(axis=1).mean() < 0.8 or not boxes.std(axis=0).all():
         return False
-    return bool(np.corrcoef(boxes.T).diagonal(2).min() > 0.7)
+    return bool(np.diagonal(np.corrcoef(boxes.T), 2).min() > 0.7)
 
 
 def _listed(families: list[Family], evidence: Evidence) -> str:
