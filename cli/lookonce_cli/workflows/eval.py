@@ -12,6 +12,7 @@ from lookonce.bundle import Bundle
 from lookonce.errors import LookonceError
 from lookonce.progress import Progress, silent
 from lookonce_cli.workflows.detector import open_detector
+from lookonce_cli.workflows.models import resolve_bundle
 from lookonce_data import EVAL_SETTINGS, Dataset, evaluate, open_dataset
 from lookonce_data.report import Report, coco_predictions
 
@@ -42,7 +43,7 @@ def score_bundle(
         plots: A folder to write the plots to, with the result as eval.json.
         settings: `Detector`'s, where they are not `EVAL_SETTINGS`.
     """
-    opened = Bundle.open(bundle)
+    opened = Bundle.open(resolve_bundle(bundle, progress))
     if predictions is not None:
         require_free_file(predictions, overwrite)
     if plots is not None:
