@@ -17,7 +17,8 @@ pytestmark = pytest.mark.emulated  # a real engine rounds otherwise, and a barel
 def test_train_export_calibrate_build_and_run(cli, shared, tmp_path, model, layout):
     data, run, cells = shared / "data/bccd", tmp_path / "run", tmp_path / "cells"
     size = 96 if model == "nano" else 224
-    cli("train", data, "--out", run, "--model", model, "--size", size, "--epochs", 1, "--train-split", "val", "--val-split", "none", "--no-pretrained")  # fmt: skip
+    briefly = "--epochs", 1, "--train-split", "val", "--val-split", "none", "--no-pretrained"
+    cli("train", data, "--out", run, "--model", model, "--size", size, *briefly)
     cli("export", run, "--out", cells)
     report = json.loads(
         cli("calibrate", cells, data, "--max-drop", 50, "--pictures", 4, "--held-out", 4, "--json").stdout
