@@ -12,7 +12,7 @@ from lookonce.bundle import PROBE, Bundle
 from lookonce.errors import InvalidValueError, LookonceError
 from lookonce.progress import Progress, silent
 from lookonce.spec import MAX_INPUT_SIDE, require_choice, require_whole
-from lookonce_export.class_names import ClassNames, read_names, require_count
+from lookonce_export.class_names import ClassNames, checked_names, read_names
 from lookonce_export.foreign.families import FAMILIES
 from lookonce_export.foreign.importer import import_onnx
 from lookonce_export.package import Candidate, write_bundle
@@ -57,8 +57,9 @@ def export(
     if not source.exists():
         raise LookonceError(f"{source} does not exist; expected a run's folder, an ONNX file or darknet's .weights.")
     atomic.require_vacant(out, marker=PROBE, overwrite=overwrite)
-    if source.resolve().is_relative_to(out.resolve()):
-        raise LookonceError(f"{source} lies in {out}, so replacing that would delete it. Choose another --out.")
+    for given in source, classes:
+        if isinstance(given, str | os.PathLike) and Path(given).resolve().is_relative_to(out.resolve()):
+            raise LookonceError(f"{given} lies in {out}, so replacing that would delete it. Choose another --out.")
     names = None if classes is None else read_names(classes)
 
     progress("Reading the model", 0, 1)
@@ -87,7 +88,7 @@ def _from_run(run: Path, family: str | None, names: tuple[str, ...] | None, size
     tidy(traced.model)
     spec = traced.spec
     if names is not None:
-        spec = replace(spec, class_names=require_count(names, spec.num_classes, run))
+        spec = replace(spec, class_names=checked_names(names, spec.num_classes, spec.class_names, run))
     return Candidate(traced.model, spec, traced.reference, origin=traced.origin, accuracy=traced.accuracy)
 
 

@@ -133,3 +133,19 @@ def test_deepstream_names_come_from_its_labels_file(tmp_path):
 def test_a_wrong_number_of_names_is_refused(tmp_path, family):
     with pytest.raises(LookonceError, match=r"gives 4 names.* has 3 classes"):
         export(family_file(tmp_path, family), tmp_path / "bundle", classes=("background", *NAMES))
+
+
+def test_classes_are_counted_along_the_axis_that_the_graph_reduces(tmp_path):
+    net = Net()
+    columns = graphs.yolov8(net, corners=True)
+    scores = net.cut(columns, 4, 99)
+    best = net.ReduceMax(scores, axes=[1]), net.Cast(net.ArgMax(scores, axis=1), to=onnx.TensorProto.FLOAT)
+    file = net.save(tmp_path / "model.onnx", net.as_rows(net.Concat(net.cut(columns, 0, 4), *best, axis=1)))
+    assert_finds_red(export(file, tmp_path / "bundle", classes=NAMES))
+
+
+@pytest.mark.parametrize(("names", "warns"), [(sorted(NAMES), True), (NAMES, False), (("rot", "green", "blau"), False)])
+def test_the_models_own_names_in_another_order_get_a_warning(tmp_path, caplog, names, warns):
+    bundle = export(family_file(tmp_path, "yolov8"), tmp_path / "bundle", classes=names)
+    assert bundle.spec.class_names == tuple(names)
+    assert ("learnt as 'red' is now called 'blue'" in caplog.text) == ("another order" in caplog.text) == warns

@@ -77,6 +77,16 @@ def test_a_batch_axis_that_only_looks_dynamic_is_fixed(exported):
     assert_finds_red(bundle)
 
 
+def test_a_graph_that_gives_every_picture_the_first_ones_boxes_gets_a_batch_of_one(exported):
+    net = Net()
+    rows = graphs.yolov5(net)
+    scores = net.cut(rows, 4, 99, 2)
+    first_boxes = net.Add(net.Gather(net.cut(rows, 0, 4, 2), [0]), net.Mul(net.cut(scores, 0, 1, 2), 0.0))
+    moving = net.Add(first_boxes, net.Mul(net.ReduceMean(net.Gather(net.features, [0]), keepdims=0), 0.01))
+    bundle = exported(net.model(net.Concat(moving, scores, axis=2), batch="batch"))
+    assert bundle.fixed_batch == 1
+
+
 @pytest.mark.parametrize("opset", [11, 17, 19, 21])
 def test_old_and_new_opsets_become_19(exported, opset):
     bundle = exported(family_model("yolox", opset=opset))
@@ -218,7 +228,8 @@ def test_other_graphs_are_refused_with_no_metadata_to_help(refused, cause):
 
 
 def test_a_graph_that_prepares_its_own_input_is_refused(refused):
-    refused(family_model("yolov8", {"divide_by": 255}), "scales its own input")
+    for family in "yolov8", "yolov5", "yolov7":
+        refused(family_model(family, {"divide_by": 255}), "scales its own input")
     model = family_model("yolov8")
     model.graph.input[0].CopyFrom(helper.make_tensor_value_info("images", TensorProto.UINT8, [1, 128, 128, 3]))
     refused(model, "uint8 [1, 128, 128, 3]", "[batch, 3, height, width]")
@@ -266,5 +277,8 @@ def test_a_bundle_is_replaced_only_when_asked_and_never_by_losing_its_source(tmp
         exported(family_model("yolov5"))
     with pytest.raises(LookonceError, match="would delete it"):
         exported(first.path / "fp32.onnx", overwrite=True)
+    (first.path / "names.txt").write_text("a\nb\nc\n")
+    with pytest.raises(LookonceError, match=r"names\.txt .* would delete it"):
+        exported(family_model("yolov5"), classes=first.path / "names.txt", overwrite=True)
     assert_finds_red(first)
     assert exported(family_model("yolov5"), overwrite=True).origin["family"] == "yolov5"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from onnx import GraphProto, ModelProto
@@ -49,14 +50,14 @@ def gather(model: ModelProto, metadata: Metadata, size: tuple[int, int], batch: 
     decoding_names = graphs.decoding_nodes(graph)
     decoding = [node for node in graph.node if node.name in decoding_names]
     first_layer = [node.output[0] for node in graphs.layers(graph)[:1]]
-    class_scores = [node.input[0] for node in decoding if node.op_type in ("ArgMax", "ReduceMax")][:1]
+    reductions = [(node.input[0], node.output[0]) for node in decoding if node.op_type in ("ArgMax", "ReduceMax")][:1]
 
-    names = list(dict.fromkeys([graphs.OUTPUT, *first_layer, *class_scores]))
+    names = list(dict.fromkeys([graphs.OUTPUT, *first_layer, *chain(*reductions)]))
     session = open_session(graphs.with_outputs(model.SerializeToString(), names[1:]))
     values = dict(zip(names, session.run(names, {graphs.INPUT: scenes(InputSpec(*size), batch)}), strict=True))
 
     spreads = [255 * np.median([channel.std() for channel in values[name][0]]) for name in first_layer]
-    counts = [values[name].shape[-1] for name in class_scores if values[name].ndim == 3]
+    counts = [values[scores].size // values[best].size for scores, best in reductions if values[scores].ndim == 3]
     words = " ".join(part.name for part in (*graph.node, *graph.initializer))
     return Evidence(
         metadata,

@@ -14,7 +14,7 @@ from lookonce.errors import LookonceError
 from lookonce.postprocess import Floats
 from lookonce.spec import Precision
 from lookonce_export import graph as graphs
-from lookonce_export.class_names import read_names, require_count
+from lookonce_export.class_names import checked_names, read_names
 from lookonce_export.foreign.evidence import Evidence, gather
 from lookonce_export.foreign.families import Family
 from lookonce_export.foreign.original import Original, refuse_unsupported
@@ -84,7 +84,7 @@ def import_onnx(
 def _class_names(path: Path, family: Family, evidence: Evidence, given: tuple[str, ...] | None) -> tuple[str, ...]:
     count, labels = family.num_classes(evidence), path.with_name("labels.txt")
     if given is not None:
-        return require_count(given, count, path)
+        return checked_names(given, count, evidence.metadata.class_names, path)
     if evidence.metadata.class_names:
         return evidence.metadata.class_names
     if family.name.startswith("deepstream") and labels.is_file() and len(names := read_names(labels)) == count:

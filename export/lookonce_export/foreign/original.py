@@ -18,6 +18,7 @@ from lookonce_export.foreign.reading import Metadata, export_commands
 from lookonce_export.scenes import scenes
 
 _USUAL_STRIDE = 32
+_BATCH_NOISE = 1e-4
 _NEWEST_IR = 10  # later versions add only element types, yet ONNX Runtime refuses a number that it does not know
 _TASKS = {"segment": "a segmentation", "pose": "a pose", "obb": "an oriented-box", "classify": "a classifier"}
 
@@ -109,11 +110,15 @@ def _run(session: Any, batch: Floats) -> dict[str, NDArray[Any]]:
 
 
 def _takes_batches(session: Any, pictures: Floats, output_name: str, shape: tuple[int, ...]) -> bool:
-    """Some exporters name the batch axis, and still trace a 1 into the graph's reshapes."""
+    """Some exporters name the batch axis, and still trace a 1 into the graph's reshapes or indices.
+
+    A traced index keeps the right shape, but gives the second picture the first one's boxes.
+    """
     try:
-        return _run(session, pictures)[output_name].shape == (len(pictures), *shape)
+        mixed, alike = (_run(session, pictures[order])[output_name] for order in ([0, 1], [1, 1]))
     except Exception:
         return False
+    return mixed.shape == (2, *shape) and np.allclose(mixed[1], alike[1], atol=_BATCH_NOISE, equal_nan=True)
 
 
 def _input_dimensions(name: str, model: ModelProto) -> tuple[int, int, int]:

@@ -70,7 +70,8 @@ def _misfit(family: Family, evidence: Evidence) -> str | None:
     names = evidence.metadata.class_names
     if names and family.num_classes(evidence) != len(names):
         return f"that would make {family.num_classes(evidence)} classes, and its metadata names {len(names)}"
-    if family.pixels != "raw" and evidence.own_preprocessing:
+    # A graph that scales its own input takes raw pixels, but only YOLOX's grid makes BGR at the top left likely.
+    if evidence.own_preprocessing and not (family.pixels == "raw" and evidence.strides(boxes)):
         return "it scales its own input"
     return _box_misfit(family, evidence, rows[:, :4])
 
