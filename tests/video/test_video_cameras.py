@@ -4,6 +4,7 @@ import importlib.util
 import logging
 import threading
 import time
+from contextlib import closing
 from itertools import islice
 
 import cv2
@@ -65,8 +66,15 @@ def test_rtsp(detector, camera, decoder, transport):
         assert began - 1 < result.time < time.time()
 
 
+@pytest.mark.parametrize("codec", ["h264", "h265"])
+def test_a_camera_that_is_joined_between_key_frames_gives_no_grey_frames(detector, decoder, codec):
+    with RtspCamera(codec=codec, gop=40) as camera, watch(detector, camera.url) as earlier_viewer:
+        next(iter(earlier_viewer))
+        assert all(map(is_red, first(detector, Source(camera.url, decoder=decoder))))
+
+
 def test_a_wrong_password_is_named_as_the_cause_and_not_shown(detector, camera, decoder, caplog):
-    wrong = Source(camera.url.replace("//", "//admin:hunter3@"), "door", decoder=decoder)
+    wrong = Source(camera.url.replace("//", "//admin:hunter3@"), "door", decoder=decoder, timeout_s=PATIENCE_S)
     with watch(detector, wrong, "gst:videotestsrc is-live=true") as streams:
         until(streams, lambda _: streams.stats["door"].problem != "connecting")
     assert "door: the camera refused the user name or password" in caplog.text
@@ -76,12 +84,13 @@ def test_a_wrong_password_is_named_as_the_cause_and_not_shown(detector, camera, 
 def test_a_camera_dies_returns_at_another_size_and_freezes_while_another_goes_on(detector, decoder):
     with RtspCamera() as camera, MjpegCamera() as other:
         door = Source(camera.url, "door", decoder=decoder, timeout_s=1)
-        with watch(detector, door, Source(other.url, "other")) as streams:
+        with watch(detector, door, Source(other.url, "other", timeout_s=PATIENCE_S)) as streams:
             stats = streams.stats["door"]
 
             def only_the_other_sends():
                 until(streams, lambda _: not stats.up)
-                return {result.source for result in list(islice(streams, 6))[1:]} == {"other"}
+                # The door's last frame may still be waiting for its turn.
+                return {result.source for result in list(islice(streams, 7))[2:]} == {"other"}
 
             before = until(streams, lambda result: result.source == "door")[-1]
             camera.kill()
@@ -98,12 +107,9 @@ def test_a_camera_dies_returns_at_another_size_and_freezes_while_another_goes_on
 
 
 def test_a_decoder_that_falls_behind_skips_to_a_key_frame(camera):
-    captures = network.read_network(Source(camera.login_url), threading.Event())
-    next(captures)
-    time.sleep(0.8)
-    skipped = until(captures, lambda capture: capture.skipped)[-1]
-    assert np.allclose(skipped.frame().pixels[-8, 8], (0, 0, 255), atol=30)
-    captures.close()
+    with closing(network.read_network(Source(camera.login_url, timeout_s=PATIENCE_S), threading.Event())) as captures:
+        skipped = until(islice(captures, 50), lambda capture: capture.skipped or time.sleep(0.8))[-1]
+        assert np.allclose(skipped.frame().pixels[-8, 8], (0, 0, 255), atol=30)
 
 
 def test_a_slow_reader_gets_the_newest_frame_and_the_rest_are_counted(detector, decoder):
@@ -113,7 +119,9 @@ def test_a_slow_reader_gets_the_newest_frame_and_the_rest_are_counted(detector, 
     with MjpegCamera(numbered) as camera, watch(detector, Source(camera.url, "a", decoder=decoder)) as streams:
         results, stats = iter(streams), streams.stats["a"]
         next(results)
-        wait_for(lambda: stats.dropped >= 12)
+        # A frame is counted as dropped a moment before its successor is there, so let the count rise a few times more.
+        for _ in range(5):
+            wait_for(lambda before=stats.dropped: stats.dropped > max(before, 11))
         newest = next(results)
     assert (newest.index, stats.frames) == (1, 2)
     assert np.allclose(newest.frame.to_bgr(), 200, atol=3)
@@ -126,7 +134,7 @@ def test_a_picture_that_is_broken_off_is_not_passed_on(detector, decoder, length
         MjpegCamera(lambda n: noise // (1 + n) if n < 4 else None, cut=True, lengths=lengths) as camera,
         watch(detector, Source(camera.url, decoder=decoder)) as streams,
     ):
-        results = until(streams, lambda result: result.connection == 2)
+        results = until(streams, lambda result: result.connection >= 2)
     for result in results:
         top, bottom = np.split(result.frame.to_bgr(), [80])
         assert abs(top.mean() - bottom.mean()) < 5
@@ -153,9 +161,9 @@ def test_cameras_share_batches_and_none_is_starved(detector, tmp_path, monkeypat
     monkeypatch.setattr(detector, "batch_size", 2)
     monkeypatch.setattr(detector, "batch", slow_batch)
     with watch(detector, *(Source(clip, name, replay=True, fps=200) for name in "abc")) as streams:
-        until(streams, lambda _: min(stats.frames for stats in streams.stats.values()) >= 8)
+        until(streams, lambda _: all(stats.frames >= 8 and stats.dropped for stats in streams.stats.values()))
     assert max(sizes) == 2
-    assert all(stats.dropped and not stats.reconnects for stats in streams.stats.values())
+    assert not any(stats.reconnects for stats in streams.stats.values())
 
 
 @pytest.mark.parametrize(

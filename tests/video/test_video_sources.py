@@ -42,6 +42,8 @@ def test_kinds(location, kind, live):
         ("/etc/lists/admin:hunter2@cam/s", "/etc/lists/cam/s"),
         ("admin:hunter2@cam/s", "cam/s"),
         ("http://cam/v.cgi?user=a&pwd=hunter2&n=1", "http://cam/v.cgi?user=a&pwd=***&n=1"),
+        ("http://cam/v.cgi?usr=a&psw=hunter2", "http://cam/v.cgi?usr=a&psw=***"),
+        ("http://cam/v.cgi?u=a&p=hunter2&gop=1", "http://cam/v.cgi?u=a&p=***&gop=1"),
         ("rtsp://cam/user=admin_password=hunter2_channel=1", "rtsp://cam/user=admin_password=***"),
         ("rtsp://cam/s?channel=1", "rtsp://cam/s?channel=1"),
         ("photos/me@2x.png", "photos/me@2x.png"),
@@ -104,6 +106,9 @@ def test_a_text_list_and_the_shipped_one(tmp_path):
         ("a: {location: 0, rotate: 45}", "source 1: rotate is 45"),
         ("a: {location: 0, frame_size: 720p}", "expected WIDTHxHEIGHT"),
         ("a: {location: 0, fps: fast}", "fps is 'fast'"),
+        ("a:\n  location: csi://0\n  white_balance:", "white_balance is ''"),
+        ("a: {location: 'csi://0', white_balance: no}", "white_balance is False"),
+        ("a:\n  location: csi://0\n  sensor_mode:", "sensor_mode is ''"),
         ("a: &loop [*loop]", "something else at line 1"),
         ("", "lists no sources"),
     ],
@@ -160,7 +165,7 @@ def test_the_csi_pipeline():
 def test_jetson_pipelines_decode_in_hardware_and_convert_no_colour_on_the_cpu(monkeypatch):
     rtsp = pipelines.for_source(Source("rtsp://h/s", yuv="bt709"), hardware=True)
     usb = pipelines.for_source(Source("0", frame_size=(1920, 1080)), hardware=True)
-    assert elements(rtsp)[3:6] == ["nvv4l2decoder", "nvvidconv", "video/x-raw,format=NV12"]
+    assert elements(rtsp)[3:6] == ["nvv4l2decoder name=lookonce_decoder", "nvvidconv", "video/x-raw,format=NV12"]
     assert elements(usb)[2:6] == ["jpegparse", "nvv4l2decoder mjpeg=1", "nvvidconv", "video/x-raw,format=BGRx"]
     assert usb.properties == {"device": "/dev/video0"}
     monkeypatch.setattr(pipelines, "_is_thor", lambda: True)

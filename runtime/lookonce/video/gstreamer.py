@@ -33,6 +33,7 @@ _POLL_S = 0.1
 _MAX_LAG_S = 3.0
 _SETTLING_S, _FRESH_S = 0.3, 0.04
 _LONGEST_GOP_S = 10.0
+_KEY_FRAME_PATIENCE_S = 30.0
 _STUCK_FILE_S = 60.0
 
 
@@ -97,8 +98,10 @@ def _read(
     _, gst, _ = _libraries()
     pipeline = _parse(description, source)
     try:
-        pipeline.set_state(gst.State.PLAYING)
         samples = _samples(pipeline, source, source.timeout_s if live else _STUCK_FILE_S, stop)
+        if source.kind == "rtsp":
+            samples = _FirstKeyFrame(pipeline).onwards(samples)
+        pipeline.set_state(gst.State.PLAYING)
         yield from _newest(pipeline, samples, source) if live else _every(samples, source.yuv)
     finally:
         pipeline.set_state(gst.State.NULL)
@@ -123,6 +126,36 @@ def _samples(pipeline: Any, source: Source, timeout_s: float, stop: threading.Ev
             raise CameraError.silent(timeout_s)
         else:
             stop.wait(max(0.0, asked_s + _POLL_S - time.monotonic()))  # a sink that has not started does not wait
+
+
+class _FirstKeyFrame:
+    """A camera may be joined between key frames. What decodes before the next is grey, and not marked as damaged.
+
+    The decoder still gets those packets, since the first may be the only one with the stream's parameters.
+    """
+
+    def __init__(self, pipeline: Any) -> None:
+        _, self._gst, _ = _libraries()
+        self._stamp_ns: int | None = None
+        pad = pipeline.get_by_name(pipelines.DECODER).get_static_pad("sink")
+        pad.add_probe(self._gst.PadProbeType.BUFFER, self._watch)
+
+    def onwards(self, samples: Iterator[Any]) -> Iterator[Any]:
+        deadline_s = time.monotonic() + _KEY_FRAME_PATIENCE_S
+        for sample in samples:
+            if self._stamp_ns is not None and sample.get_buffer().pts >= self._stamp_ns:
+                yield sample
+                break
+            if time.monotonic() > deadline_s:
+                raise CameraError(f"no key frame came for {_KEY_FRAME_PATIENCE_S:g} s")
+        yield from samples
+
+    def _watch(self, _pad: Any, probe: Any) -> Any:
+        packet = probe.get_buffer()
+        if packet.has_flags(self._gst.BufferFlags.DELTA_UNIT):
+            return self._gst.PadProbeReturn.OK
+        self._stamp_ns = 0 if packet.pts == self._gst.CLOCK_TIME_NONE else packet.pts
+        return self._gst.PadProbeReturn.REMOVE
 
 
 def _every(samples: Iterator[Any], yuv: str | None) -> Iterator[Capture]:

@@ -6,7 +6,8 @@ from urllib.parse import quote, unquote
 # Up to the last @, since people paste passwords that hold @, / or # as they are. The scheme may be mistyped or missing.
 _LOGINS = (re.compile(r"://(.*@)", re.DOTALL), re.compile(r"(?:^|/)([^/:]*:.*@)", re.DOTALL))
 _SETTING = re.compile(
-    r"""(?:pass(?:word|wd|phrase)?|pwd?|pas|token|secret|key|auth|sig(?:nature)?)\s*=\s*("[^"]*"|'[^']*'|[^&]*)""",
+    r"(?:pass(?:word|wd|phrase|code)?|ps?wd?|pas|[?&]p|token|secret|key|auth|sig(?:nature)?)"
+    r"""\s*=\s*("[^"]*"|'[^']*'|[^&]*)""",
     re.IGNORECASE,
 )
 _RAW_LOGIN = re.compile(r"(\w+://[^/:@\[]*:)(?!\d+/)(.*)(@[^@]*)", re.DOTALL)

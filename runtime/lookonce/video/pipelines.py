@@ -15,7 +15,7 @@ from lookonce.video.passwords import escape_password
 from lookonce.video.source import WHITE_BALANCES, Source
 from lookonce.video.usb import device_path, wants_mjpeg
 
-SOURCE, COUNTER, SINK = "lookonce_source", "lookonce_counter", "lookonce_sink"
+SOURCE, DECODER, COUNTER, SINK = "lookonce_source", "lookonce_decoder", "lookonce_counter", "lookonce_sink"
 HARDWARE_DECODER = "nvv4l2decoder"
 DEFAULT_CSI_SIZE = (1920, 1080)
 
@@ -63,7 +63,8 @@ def for_file(source: Source, path: Path, *, hardware: bool) -> Pipeline:
 
 
 def _decoder(source: Source, hardware: bool) -> str:
-    return f"{HARDWARE_DECODER} ! {_to_host(source)}" if hardware else f"decodebin ! {_ANY_KNOWN_FORMAT}"
+    element, conversion = (HARDWARE_DECODER, _to_host(source)) if hardware else ("decodebin", _ANY_KNOWN_FORMAT)
+    return f"{element} name={DECODER} ! {conversion}"
 
 
 def _jpeg(source: Source, hardware: bool) -> str:

@@ -81,9 +81,12 @@ class Source:
         require_choice("transport", self.transport, ("tcp", "udp"))
         require_choice("decoder", self.decoder, ("auto", "builtin", "gstreamer"))
         require_choice("usb_format", self.usb_format, ("auto", "yuyv", "mjpeg"))
-        require_choice("yuv", self.yuv or YUV_VARIANTS[0], YUV_VARIANTS)
-        require_choice("white_balance", self.white_balance or "auto", WHITE_BALANCES)
-        require_whole("sensor_mode", self.sensor_mode or 0, 0, 255)
+        if self.yuv is not None:
+            require_choice("yuv", self.yuv, YUV_VARIANTS)
+        if self.white_balance is not None:
+            require_choice("white_balance", self.white_balance, WHITE_BALANCES)
+        if self.sensor_mode is not None:
+            require_whole("sensor_mode", self.sensor_mode, 0, 255)
         require_positive("timeout_s", self.timeout_s, 3600)
         for name in "fps", "exposure_ms", "gain":
             if getattr(self, name) is not None:
