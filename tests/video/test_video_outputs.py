@@ -1,6 +1,7 @@
 """What a run saves, where, and within what cap."""
 
 import json
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -88,6 +89,16 @@ def test_other_files_are_replaced_only_when_asked(detector, media):
         record(detector, clip, save=media / "o.mp4", jsonl=media / "o.mp4")
     record(detector, clip, jsonl=other, overwrite=True)
     assert [json.loads(line)["frame"] for line in other.read_text().splitlines()] == [0, 1]
+
+
+def test_a_piped_video_is_saved_whole(detector, tmp_path):
+    content = write_clip(tmp_path / "v.mkv").read_bytes()
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb"):
+        os.write(writing, content)
+        os.close(writing)
+        record(detector, f"/dev/fd/{reading}", save=tmp_path / "o.mp4")
+    assert count_frames(tmp_path / "o.mp4") == 12
 
 
 def test_clean_frames_have_nothing_drawn(detector, tmp_path):

@@ -141,7 +141,8 @@ class _Worker:
             video.close()
         if shelf:
             shelf.set_aside()
-        fps = result.input.source.fps or (frame_rate(result.path) if result.path else DEFAULT_FPS)
+        path = result.path if result.path and result.path.is_file() else None  # opening a pipe would take its frames
+        fps = result.input.source.fps or (frame_rate(path) if path else DEFAULT_FPS)
         self._video, self._video_frames = VideoWriter(target.path, fps, live=target.live), 0
         return self._video
 
