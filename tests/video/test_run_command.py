@@ -104,7 +104,7 @@ def test_every_ending_leaves_playable_video_and_whole_lines(bundle, tmp_path, en
         lines = [process.stdout.readline() for _ in range(5)]
         wait_for((tmp_path / "o.mp4").exists)
         while ending == signal.SIGKILL and (tmp_path / "o.mp4").read_bytes().count(b"moof") < 2:
-            lines.append(process.stdout.readline())
+            lines.append(next(process.stdout))
         if ending == "closed pipe":
             process.stdout.close()
         else:
@@ -113,7 +113,8 @@ def test_every_ending_leaves_playable_video_and_whole_lines(bundle, tmp_path, en
         assert process.wait(PATIENCE_S) == (-9 if ending == signal.SIGKILL else 0)
         assert "Traceback" not in process.stderr.read()
     assert len(lines_of("".join(lines))) >= 5
-    assert len(list(read_video(tmp_path / "o.mp4"))) >= 4
+    # On a busy machine, the half second before a kill may hold a single frame.
+    assert len(list(read_video(tmp_path / "o.mp4"))) >= (1 if ending == signal.SIGKILL else 4)
 
 
 @pytest.mark.parametrize(("option", "name"), [("--jsonl", "o.jsonl"), ("--save", "o.mp4")])
@@ -121,7 +122,9 @@ def test_a_full_disk_is_a_clear_error(cli, bundle, clip, tmp_path, option, name)
     def little_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
 
-    result = cli("run", bundle, clip, "--replay", "--fps", 200, option, tmp_path / name, code=2, preexec_fn=little_room)
+    # Under the limit, Python would leave cut-off .pyc files, which break every later import.
+    limits = {"preexec_fn": little_room, "env": {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}}
+    result = cli("run", bundle, clip, "--replay", "--fps", 200, option, tmp_path / name, code=2, **limits)
     assert f"{tmp_path / name} cannot be written" in result.stderr
     if option == "--jsonl":
         assert lines_of((tmp_path / name).read_text())

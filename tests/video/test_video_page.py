@@ -1,12 +1,14 @@
 """`--serve`: its answers, who gets them, and the page in a real browser."""
 
+import base64
 import json
 import os
+import select
 import shutil
 import socket
 import subprocess
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 
 import cv2
@@ -85,17 +87,56 @@ def test_who_may_look(detector):
             assert get(page, f"{path}?token={TOKEN}")[0] == get(page, path, Authorization=f"Bearer {TOKEN}")[0] == 200
 
 
-def test_the_page_in_chromium(detector, tmp_path):
+@contextmanager
+def browser(profile):
+    """A function that sends a DevTools command to a tab. Chromium's `--virtual-time-budget` hangs now and then."""
     chromium = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={profile}", "--remote-debugging-pipe"]
+    if os.geteuid() == 0:
         flags.append("--no-sandbox")
-    flags += ["--virtual-time-budget=1000", "--window-size=1000,500", f"--screenshot={tmp_path / 'page.png'}"]
-    with serving(detector, "gone=/dev/v4l/by-id/absent", token=TOKEN) as page:
-        command = [chromium, *flags, "--dump-dom", f"{page.url}?token={TOKEN}"]
-        html = subprocess.run(command, capture_output=True, text=True, timeout=3 * PATIENCE_S, check=True).stdout
-    assert '<strong>&lt;img src=x id="made"&gt;\\</strong>' in html
-    assert all(text in html for text in ("1 of 2 up", " fps · ", " ms · ", "cannot be opened"))
-    blue, green, red = cv2.split(cv2.imread(str(tmp_path / "page.png")).astype(int))
-    assert ((green > 200) & (blue < 150) & (red < 170)).sum() > 500  # the boxes, in the first class's colour
+    command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", chromium, *flags]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        session, unread = {}, b""
+
+        def send(method, **params):
+            nonlocal unread
+            process.stdin.write(json.dumps({"id": 1, "method": method, "params": params, **session}).encode() + b"\0")
+            while True:
+                while b"\0" not in unread:
+                    assert select.select([process.stdout], [], [], PATIENCE_S)[0], f"no answer to {method}"
+                    unread += process.stdout.read(2**16) or pytest.fail("Chromium has ended")
+                message, unread = unread.split(b"\0", 1)
+                if "id" in (answer := json.loads(message)):  # the others are events
+                    return answer.get("result", answer)
+
+        try:
+            tab = send("Target.createTarget", url="about:blank")
+            session |= send("Target.attachToTarget", targetId=tab["targetId"], flatten=True)
+            yield send
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            process.kill()
+
+
+def test_the_page_in_chromium(detector, tmp_path):
+    with serving(detector, "gone=/dev/v4l/by-id/absent", token=TOKEN) as page, browser(tmp_path) as send:
+
+        def value_of(expression):
+            return send("Runtime.evaluate", expression=expression).get("result", {}).get("value", "")
+
+        def has_every_figure():
+            html = value_of("document.documentElement.outerHTML")
+            return all(text in html for text in ("1 of 2 up", " fps · ", " ms · ", "cannot be opened")) and html
+
+        def shows_boxes():
+            png = np.frombuffer(base64.b64decode(send("Page.captureScreenshot")["data"]), np.uint8)
+            blue, green, red = cv2.split(cv2.imdecode(png, cv2.IMREAD_COLOR))
+            return ((green > 200) & (blue < 150) & (red < 170)).sum() > 500  # in the first class's colour
+
+        send("Page.navigate", url=f"{page.url}?token={TOKEN}")
+        assert '<strong>&lt;img src=x id="made"&gt;\\</strong>' in wait_for(has_every_figure)
+        wait_for(lambda: value_of("document.querySelector('main img').naturalWidth") == 128)
+        wait_for(shows_boxes)
