@@ -24,6 +24,7 @@ class History:
         self._folder, self._figures = folder, figures
         self._events = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1 if step else None)
         self._written = 0
+        self.write()
 
     def add(self, row: Row) -> None:
         self.rows.append(row)

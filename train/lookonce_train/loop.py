@@ -111,7 +111,7 @@ def fit(task: Task, recipe: Recipe, run: Run, machine: Machine, started: float, 
                     keeper.keep_last_good()
                 raise LookonceError(
                     f"The loss is {loss} at step {at.step + 1}: it is not finite, so training stopped. "
-                    f"{run.folder / MODEL} has the last good weights. Start again with --lr under {recipe.lr:g}."
+                    f"{run.folder / MODEL} has the last good weights. Try an --lr under {recipe.lr:g}."
                 )
             average.update(at.step)  # before the step: it holds only weights that have given a finite loss
             lr_share = recipe.lr_share(at.fraction)

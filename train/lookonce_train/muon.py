@@ -43,7 +43,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         if iteration < _ITERATIONS - 1:
             gram = factor @ gram @ factor
     assert product is not None
-    return product @ matrices
+    return torch.bmm(product, matrices)
 
 
 class Muon(torch.optim.Optimizer):

@@ -60,7 +60,7 @@ class Optimiser:
 
     def state(self) -> dict[str, Tensor]:
         """Momenta and the like, as `PARAMETER:KIND`."""
-        names = {weights: name for name, weights in self._parameters.items()}
+        names: dict[Tensor, str] = {weights: name for name, weights in self._parameters.items()}
         return {
             f"{names[weights]}:{kind}": value
             for part in self._parts

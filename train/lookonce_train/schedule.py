@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-_MIN_TRAINING_SHARE = 0.5  # of the time, however long the last validation is expected to take
+_MIN_TRAINING_SHARE = 0.5  # of the time left after setting up, however long the last validation is expected to take
 
 
 class Schedule:
@@ -15,7 +15,7 @@ class Schedule:
         self.seconds = seconds
         self._started = started  # time.monotonic(), less what a resumed run had already taken
         self._fraction = 0.0
-        self._last_s = 0.0
+        self._first_s = self._last_s = 0.0
 
     @property
     def elapsed_s(self) -> float:
@@ -24,14 +24,15 @@ class Schedule:
     def begin(self, fraction: float, earlier_s: float) -> None:
         """Call just before the first step. The time that setting up took is spent, but is no progress."""
         self._started -= earlier_s
-        self._fraction, self._last_s = fraction, self.elapsed_s
+        self._fraction = fraction
+        self._first_s = self._last_s = self.elapsed_s
 
     def advance(self, steps_done: int, reserved_s: float) -> float:
         """The fraction done after a step. By the clock, it reaches 1 with `reserved_s` left for finishing."""
         if self.total_steps is not None:
             return self.at(steps_done)
         now_s = self.elapsed_s
-        end_s = max(self.seconds - reserved_s, self.seconds * _MIN_TRAINING_SHARE)
+        end_s = self.seconds - min(reserved_s, (self.seconds - self._first_s) * (1 - _MIN_TRAINING_SHARE))
         # What is left of the schedule is spread over what is left of the time, so it never runs backwards.
         if now_s >= end_s:
             self._fraction = 1.0

@@ -15,7 +15,7 @@ from lookonce_train.models.build import as_size
 from lookonce_train.models.network import Size
 from lookonce_train.recipes import RECIPES
 
-_MAY_CHANGE_ON_RESUME = ("epochs", "minutes", "device", "amp")
+_MAY_CHANGE_ON_RESUME = ("epochs", "minutes", "lr", "device", "amp")
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,10 @@ class TrainSettings:
         given = {name: value for name, value in given.items() if value != getattr(TrainSettings, name)}
         for name, value in given.items():
             if name not in _MAY_CHANGE_ON_RESUME and value != getattr(stored, name):
+                earlier = "left at its default" if getattr(stored, name) is None else repr(getattr(stored, name))
                 raise LookonceError(
-                    f"This run began with {name} = {getattr(stored, name)!r}, not {value!r}. Leave that option out to "
-                    "resume it, or start another run from its weights with --init."
+                    f"This run began with {name} {earlier}, not {value!r}. Leave that option out to resume it, "
+                    "or start another run from its weights with --init."
                 )
         if self.epochs or self.minutes:
             given |= {"epochs": self.epochs, "minutes": self.minutes}
