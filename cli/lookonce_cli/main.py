@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from io import TextIOWrapper
 from typing import cast
@@ -36,7 +37,8 @@ class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.name.startswith("lookonce") or record.levelno >= logging.WARNING:
             prefix = "warning: " if record.levelno >= logging.WARNING else ""
-            print(prefix + record.getMessage(), file=sys.stderr)
+            with suppress(OSError):  # a terminal that has gone must not end a camera's run
+                print(prefix + record.getMessage(), file=sys.stderr)
 
 
 def main() -> None:

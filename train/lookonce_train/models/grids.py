@@ -58,7 +58,8 @@ class GridsNetwork(Network):
     ) -> None:
         cells = sum((size[0] // stride) * (size[1] // stride) for stride in STRIDES)
         output = OutputSpec("columns", cells, box="stride_exp", strides=STRIDES)
-        super().__init__(architecture, ModelSpec(InputSpec(*size), output, class_names))
+        # A score tracks its box's IoU, so the usual 0.25 would keep mostly boxes that miss.
+        super().__init__(architecture, ModelSpec(InputSpec(*size), output, class_names, score=0.5))
         self.trunk = backbone = Backbone(architecture.backbone or "", STRIDES, weights)
         self._levels = [_Level(channels, architecture.width, len(class_names)) for channels in backbone.channels]
         self.levels = nn.ModuleList(self._levels)
