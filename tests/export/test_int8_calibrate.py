@@ -70,9 +70,10 @@ def test_only_the_fragile_layer_stays_float_and_the_figures_are_evals(bundle, da
 def test_an_impossible_budget_exits_1_and_leaves_the_bundle(bundle, dataset, cli, tmp_path):
     write_pictures(tmp_path / "pictures", range(30))
     calibrate(bundle, dataset)
-    before = contents(bundle.path)
+    before, page = contents(bundle.path), (tmp_path / "bundle-int8.html").read_bytes()
     result = cli("calibrate", bundle.path, tmp_path / "pictures", "--max-drop", 0, code=1)
     assert "Use FP16" in result.stderr and contents(bundle.path) == before
+    assert (tmp_path / "bundle-int8.html").read_bytes() == page and "bundle-int8-failed.html" in result.stderr
 
 
 def test_the_same_inputs_give_the_same_graph_and_statistics_are_kept(bundle, dataset, tmp_path):
@@ -160,7 +161,7 @@ def test_the_spool_gives_back_the_runtimes_own_input():
 
 
 def test_memory_does_not_grow_with_the_pictures_that_set_scales(bundle, tmp_path):
-    write_pictures(tmp_path / "pictures", range(200))
+    write_pictures(tmp_path / "pictures", range(180))
     peaks = []
     for pictures in 20, 100:
         tracemalloc.start()

@@ -52,6 +52,17 @@ def test_agreement_follows_an_end_to_end_head_that_reorders_its_rows():
     assert drop_after(lambda changed: changed[:, 5].fill(0), spec, output) > 10
 
 
+@pytest.mark.parametrize("nms", [True, False])
+@pytest.mark.parametrize("layout", ["rows", "columns", "labelled"])
+def test_a_graph_agrees_with_itself_however_many_boxes_overlap(layout, nms):
+    spec = ModelSpec(InputSpec(640, 640), OutputSpec(layout, 300, "xyxy", nms=nms), NAMES)
+    output = np.tile(rows_output(), (5, 1))
+    output[:, :4] += np.random.default_rng(0).normal(0, 1, (300, 4))
+    if layout == "labelled":
+        output[:, 4], output[:, 5] = output[:, 4:].max(axis=1), output[:, 4:].argmax(axis=1)
+    assert drop_after(lambda same: None, spec, output.T if layout == "columns" else output) == 0
+
+
 def test_counting_a_picture_twice_is_having_it_twice():
     output, noise = rows_output(), np.random.default_rng(0).uniform(0.99, 1.01, (2, 60, 6))
     one, two = (pair_up(ROWS, find_reference(ROWS, output), output * noise[n], n) for n in (0, 1))

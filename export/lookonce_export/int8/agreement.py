@@ -70,7 +70,6 @@ def find_reference(spec: ModelSpec, output: NDArray[Any]) -> Reference:
         kept = np.flatnonzero(np.isfinite(xyxy).all(axis=1) & (xyxy[:, 2:] > xyxy[:, :2]).all(axis=1))
         if spec.output.nms:
             kept = kept[nms(xyxy[kept], class_id[kept], _NMS_IOU, _MOST_DETECTIONS)]
-    kept = kept[:_MOST_DETECTIONS]
     return Reference(box_id[kept], class_id[kept], scores.ravel()[best[kept]], xyxy[kept], candidates)
 
 
@@ -79,8 +78,8 @@ def pair_up(spec: ModelSpec, reference: Reference, output: NDArray[Any], picture
     raw, scores = _boxes_and_scores(spec, output)
     box_id, known = reference.box_id, reference.candidates
     with np.errstate(all="ignore"):
-        if spec.output.layout == "labelled":
-            # These rows come sorted by score, so a box keeps no place of its own: find it by overlap.
+        if spec.output.layout == "labelled" and not spec.output.nms:
+            # An end-to-end head's rows come sorted by score, so a box keeps no place: find it by overlap.
             overlap = np.nan_to_num(box_iou(reference.xyxy_input, decode_boxes(spec, raw, np.arange(len(raw)))))
             theirs = scores[:, reference.class_id].T
             box_id = (overlap * (theirs > 0) - np.abs(theirs - reference.score[:, None])).argmax(axis=1)

@@ -25,7 +25,7 @@ from lookonce_export.int8.network import Network
 from lookonce_export.int8.page import render_page
 from lookonce_export.int8.report import Report, map_figures
 from lookonce_export.int8.scales import METHODS, Method
-from lookonce_export.int8.search import USEFUL_SHARE, Search, choose
+from lookonce_export.int8.search import USEFUL_SHARE, Point, Search, choose
 from lookonce_export.int8.sources import gather
 from lookonce_export.int8.spool import Spool
 from lookonce_export.int8.store import Store
@@ -37,6 +37,7 @@ PathLike = str | os.PathLike[str]
 
 MAX_PICTURES = 5000
 
+_SAME_MAP = 0.002  # PyTorch and ONNX Runtime score the same pictures this closely
 _SPLIT = "held out by calibration"
 
 
@@ -102,7 +103,11 @@ def calibrate(
         if report.within_budget is not False:
             accuracy = _accuracy(bundle, report.evidence)
             report = replace(report, bundle=bundle.with_int8(graph, report.summary(), accuracy))
-        page = folder.with_name(f"{folder.name}-int8.html")
+        if report.within_budget is None and bundle.calibration.get("within_budget"):
+            log.warning("This replaced an INT8 graph that had met its budget. Its own command makes it again.")
+        # The graph that stays in the bundle keeps its evidence.
+        ending = "-failed" if report.within_budget is False and "int8" in bundle.precisions else ""
+        page = folder.with_name(f"{folder.name}-int8{ending}.html")
         with _optional(page):
             atomic.write_file(page, render_page(report, spool))
             return replace(report, page=page)
@@ -124,14 +129,8 @@ def _open_network(bundle: Bundle) -> Network:
 def _decide(
     bundle: Bundle, search: Search, judge: Judge | None, max_drop: float, method: Method, scale_pictures: int
 ) -> tuple[Report, bytes]:
-    """Judge the search's choice and, while that fails, up to two graphs with much less loss.
-
-    Where the pictures cannot tell, another try would only fit their noise.
-    """
-    curve = search.curve(max_drop)
-    first = choose(curve, max_drop)
-    halved = next((point for point in curve[first + 1 :] if point.drop <= curve[first].drop / 2), curve[-1])
-    for graphs_judged, point in enumerate(dict.fromkeys([curve[first], halved, curve[-1]]), 1):
+    """Judge graphs until one does not fail. Where the pictures cannot tell, another try would only fit their noise."""
+    for graphs_judged, (point, curve) in enumerate(_candidates(search, max_drop), 1):
         graph = search.quantiser.shipped_graph(point.int8_layers)
         evidence = judge(graph) if judge else None
         report = Report(
@@ -152,14 +151,28 @@ def _decide(
     return report, graph
 
 
+def _candidates(search: Search, max_drop: float) -> Iterator[tuple[Point, list[Point]]]:
+    """The search's choice, a graph with half its loss, and the least INT8 that is useful; each with its curve."""
+    curve = search.curve(max_drop)
+    first = choose(curve, max_drop)
+    yield curve[first], curve
+    curve = search.curve()
+    later = curve[first + 1 :]
+    halved = [point for point in later if point.drop <= curve[first].drop / 2]
+    for point in dict.fromkeys(halved[:1] + later[-1:]):
+        yield point, curve
+
+
 def _accuracy(bundle: Bundle, evidence: Evidence | None) -> dict[str, object]:
-    """FP32's figure from the same pictures goes beside INT8's, unless training has left one."""
+    """Figures that compare with each other. Training's FP32 figure stays, so INT8's joins it only on its pictures."""
     if not (evidence and evidence.scores and evidence.labelled):
         return {}
     where = {"split": _SPLIT, "images": evidence.labelled.pictures}
     before, after = ({**map_figures(scores), **where} for scores in evidence.scores)
-    is_ours = bundle.accuracy.get("fp32", where).get("split") == _SPLIT
-    return {"fp32": before, "int8": after} if is_ours else {"int8": after}
+    stored = bundle.accuracy.get("fp32", where)
+    if stored.get("split") == _SPLIT:
+        return {"fp32": before, "int8": after}
+    return {"int8": after} if abs(stored.get("map50_95", -1) - evidence.scores[0].map50_95) < _SAME_MAP else {}
 
 
 @contextmanager

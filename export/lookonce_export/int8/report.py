@@ -129,9 +129,11 @@ class Report:
             if loss:
                 figure = f"{loss.drop:.2f} (95%: {loss.interval[0]:.2f} to {loss.interval[1]:.2f})"
                 rows.append((f"Loss in {MEASURE_NAMES[loss.measure]}{where}", figure))
-        for title, worst in ("Worst class", self.worst_class), ("Worst source", self.worst_source):
-            if worst:
-                rows.append((title, f"{worst[0]}: {worst[1]:.2f}"))
+        if worst := self.worst_class:
+            rows.append(("Worst class", f"{worst[0]}: {worst[1]:.2f}"))
+        if worst := self.worst_source:
+            measure, drop = evidence.by_source[worst[0]]
+            rows.append(("Worst source", f"{worst[0]}: {drop:.2f} in {MEASURE_NAMES[measure]}"))
         return rows
 
 

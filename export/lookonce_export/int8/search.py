@@ -25,7 +25,8 @@ _LARGE_MACS = 4e9  # a model this large or larger is ranked on half as many pict
 _LAYER_COST = 0.003  # what a float layer costs in conversions, as if it had this share of the multiply-adds more
 _TUNED_UNITS = 12
 _NEGLIGIBLE_DROP = 0.01
-_REAL_GAIN = 0.75  # a wider scale has to cut the loss to this much; smaller gains are chance
+_NEAR_TIE = 1.15
+_REAL_GAIN = 0.75  # another scale has to cut the loss to this much; smaller gains are chance
 # The user's scenes are not quite these pictures, so a margin is bought where it is cheap. Each is the share of the
 # budget to get down to, and the share of the multiply-adds that has to stay INT8 meanwhile.
 _MARGINS = ((1 / 2, 0.9), (1 / 4, 0.97))
@@ -70,8 +71,8 @@ class Search:
         self.sensitivities = [Sensitivity(layers, drop, network.mac_share(layers)) for layers, drop in units]
         """In running order."""
 
-    def curve(self, max_drop: float) -> list[Point]:
-        """Useful graphs with ever more layers in float, until one is well inside the budget."""
+    def curve(self, max_drop: float | None = None) -> list[Point]:
+        """Useful graphs with ever more layers in float, until one is well inside the budget, if there is one."""
         ranked = sorted(self.sensitivities, key=lambda unit: -unit.drop / (unit.mac_share + _LAYER_COST))
         options = [tuple(name for unit in ranked[kept:] for name in unit.layers) for kept in range(len(ranked))]
         stops = _stops([self._network.mac_share(layers) for layers in options])
@@ -80,12 +81,12 @@ class Search:
             self._progress("Trying mixed graphs", done, len(stops))
             drop = self._store.number(f"curve {kept}", partial(self._drop, self.quantiser, options[kept], False))
             points.append(Point(options[kept], self._network.mac_share(options[kept]), drop))
-            if drop <= max_drop / 4 and done >= 2:  # three points at least, to show a slope
+            if max_drop is not None and drop <= max_drop / 4 and done >= 2:  # three points at least, to show a slope
                 break
         return points
 
     def _rank(self) -> Arrays:
-        units, quantiser = self._network.units(), self.quantiser
+        units, quantiser = self._network.units(), self._widest_good_scales()
         drops = []
         for done, layers in enumerate(units):
             self._progress("Ranking layers", done, len(units))
@@ -98,15 +99,25 @@ class Search:
         for done, group in enumerate(worst):
             self._progress("Tuning scales", done, len(worst))
             members = [index for index, own in enumerate(groups) if own == group]
-            for choice in range(1, len(quantiser.scales[group[0]])):
-                wider = replace(quantiser, choices={**quantiser.choices, **dict.fromkeys(group, choice)})
-                tried = [self._drop(wider, units[index]) for index in members]
-                if sum(tried) >= _REAL_GAIN * sum(drops[index] for index in members):
-                    break
-                quantiser = wider
-                for index, drop in zip(members, tried, strict=True):
-                    drops[index] = drop
-        return {"drops": np.array(drops), "choices": np.array([quantiser.choices.get(t, 0) for t in quantiser.scales])}
+            for choice in sorted(set(range(len(quantiser.scales[group[0]]))) - {quantiser.choices[group[0]]}):
+                other = replace(quantiser, choices={**quantiser.choices, **dict.fromkeys(group, choice)})
+                tried = [self._drop(other, units[index]) for index in members]
+                if sum(tried) < _REAL_GAIN * sum(drops[index] for index in members):
+                    quantiser = other
+                    for index, drop in zip(members, tried, strict=True):
+                        drops[index] = drop
+        return {"drops": np.array(drops), "choices": np.array([quantiser.choices[t] for t in quantiser.scales])}
+
+    def _widest_good_scales(self) -> Quantiser:
+        """The same choice for every tensor, to start from. In a near tie, the one that clips least.
+
+        Rounding errors cancel over many boxes. Clipping errors all point one way, which agreement underrates.
+        """
+        scales = self.quantiser.scales
+        count = max(map(len, scales.values()))
+        options = [replace(self.quantiser, choices=dict.fromkeys(scales, choice)) for choice in range(count)]
+        drops = [self._drop(option, self._network.layers, quickly=False) for option in options]
+        return [option for option, drop in zip(options, drops, strict=True) if drop <= _NEAR_TIE * min(drops)][-1]
 
     def _drop(self, quantiser: Quantiser, layers: Collection[str], quickly: bool = True) -> float:
         runner = Runner(quantiser.trial_graph(layers))

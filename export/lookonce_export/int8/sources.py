@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _STRETCHES = 20  # of a video or a folder: every other one is held out
 _GAP = 0.15  # of a video's stretch, unused at each end, so that no held-out frame is next to one that sets scales
+_LARGE_FOLDER = 200  # pictures: enough to spare the gaps
 _AMPLE_HELD_OUT = 100
 _EXPECTED = "a dataset, a folder of pictures, a picture or a video"
 
@@ -142,7 +143,8 @@ def _folder(path: Path) -> list[_Source]:
     ]
     sources = [_video(file) for file in others if is_video(file)]
     if files:
-        sources.append(_Source(path.resolve().name, files, _alternate(len(files), gap=0)))
+        gap = _GAP if len(files) >= _LARGE_FOLDER else 0
+        sources.append(_Source(path.resolve().name, files, _alternate(len(files), gap)))
     if not sources:
         raise LookonceError(f"{path} holds no pictures or videos, outside a test split; expected {_EXPECTED}.")
     return sources

@@ -15,7 +15,7 @@ from lookonce import atomic
 
 Arrays = Mapping[str, NDArray[Any]]
 
-_VERSION = 1  # raise it when anything that is stored would come out otherwise
+_VERSION = 2  # raise it when anything that is stored would come out otherwise
 
 
 class Store:
