@@ -161,14 +161,14 @@ def test_the_spool_gives_back_the_runtimes_own_input():
 
 
 def test_memory_does_not_grow_with_the_pictures_that_set_scales(bundle, tmp_path):
-    write_pictures(tmp_path / "pictures", range(180))
+    write_pictures(tmp_path / "pictures", range(280))
     peaks = []
-    for pictures in 20, 100:
+    for pictures in 8, 40, 120:  # the first warms up; the others are above the 32 whose detections the search keeps
         tracemalloc.start()
         calibrate(bundle, tmp_path / "pictures", pictures=pictures, held_out=10)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] - peaks[0] < 80 * 3 * 64 * 64 / 2
+    assert peaks[2] - peaks[1] < 80 * 3 * 64 * 64 / 2
 
 
 def test_names_in_the_page_stay_text(tmp_path):

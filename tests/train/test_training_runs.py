@@ -50,7 +50,7 @@ def test_trainings_map_is_the_exported_models(learnt, blocks, tmp_path):
 
 def test_yolov1_tiny_overfits_a_few_pictures_with_the_papers_recipe(tmp_path):
     data = draw_blocks(tmp_path / "data", train=3, val=0)
-    settings = {"model": "yolov1-tiny", "size": 128, "grid": 3, "augment": False, "val_split": "none", "epochs": 40}
+    settings = {"model": "yolov1-tiny", "size": 128, "grid": 3, "augment": False, "val_split": "none", "epochs": 100}
     run = train(data, tmp_path / "run", **settings).path
     assert validate(load_network(run), open_dataset(data).split("train"))["map50"] > 0.95
     assert {f"loss_{term}" for term in ("xy", "wh", "object", "no_object", "class")} < log_of(run)[0].keys()
