@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 OPSET = 19  # the first with FP16 quantisation scales, and within every supported TensorRT's range
 IR_VERSION = 9
@@ -159,3 +160,20 @@ def bypass(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
         if node.output[0] in sources:  # pruned below, unless it writes the graph's output
             node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output[:1], node.name))
     prune(graph)
+
+
+def stored_tensors(model: ModelProto) -> list[TensorProto]:
+    """The initializers, and the tensors inside nodes."""
+    inside = [found.t for node in model.graph.node for found in node.attribute if found.HasField("t")]
+    return [*model.graph.initializer, *inside]
+
+
+def widen(model: ModelProto) -> None:
+    """Turn stored FP16 tensors, and casts to FP16, into FP32, which loses nothing."""
+    for tensor in stored_tensors(model):
+        if tensor.data_type == TensorProto.FLOAT16:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
+    for node in model.graph.node:
+        for found in node.attribute:
+            if found.name == "to" and found.i == TensorProto.FLOAT16:
+                found.i = TensorProto.FLOAT

@@ -10,9 +10,10 @@ from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import ModelProto, TensorProto, external_data_helper, inliner
+from onnx import ModelProto, external_data_helper, inliner
 
 from lookonce.errors import LookonceError
+from lookonce_export.graph import stored_tensors
 
 MAX_MODEL_BYTES = 2000 * 2**20  # a graph is one protobuf message, which ends at 2 GiB
 _MAX_METADATA_CHARACTERS = 2**20
@@ -59,12 +60,6 @@ def read_model(path: Path) -> ModelProto:
         )
     _load_external_data(model, path)
     return inliner.inline_local_functions(model) if model.functions else model
-
-
-def stored_tensors(model: ModelProto) -> list[TensorProto]:
-    """The initializers, and the tensors inside nodes."""
-    inside = [found.t for node in model.graph.node for found in node.attribute if found.HasField("t")]
-    return [*model.graph.initializer, *inside]
 
 
 def _has_sound_text(model: ModelProto) -> bool:

@@ -13,7 +13,7 @@ from lookonce.cpu import open_session
 from lookonce.errors import LookonceError
 from lookonce_export import graph as graphs
 from lookonce_export.foreign.original import Original
-from lookonce_export.foreign.reading import export_commands, stored_tensors
+from lookonce_export.foreign.reading import export_commands
 from lookonce_export.tidy import tidy
 
 _CONVERSION_ERRORS = (
@@ -25,7 +25,7 @@ _CONVERSION_ERRORS = (
 
 
 def is_fp16(model: ModelProto) -> bool:
-    return any(tensor.data_type == TensorProto.FLOAT16 for tensor in stored_tensors(model))
+    return any(tensor.data_type == TensorProto.FLOAT16 for tensor in graphs.stored_tensors(model))
 
 
 def standardise(name: str, model: ModelProto, original: Original) -> ModelProto:
@@ -37,7 +37,7 @@ def standardise(name: str, model: ModelProto, original: Original) -> ModelProto:
     batch = original.fixed_batch or "batch"
     graphs.declare(graph.input[0], (batch, 3, *original.size))
     graphs.declare(graph.output[0], (batch, *original.output_shape))
-    _widen(model)
+    graphs.widen(model)  # the bundle's FP16 graph is made anew, with its decoding in FP32
     fold_constants(model)  # first, because the converter trips on old opsets' arithmetic on shapes
     model = _to_our_opset(name, model)
     tidy(model)
@@ -49,17 +49,6 @@ def standardise(name: str, model: ModelProto, original: Original) -> ModelProto:
 
     graphs.bypass(model.graph, list(filter(does_nothing, model.graph.node)))
     return model
-
-
-def _widen(model: ModelProto) -> None:
-    """FP16 to FP32, which loses nothing. The bundle's FP16 graph is made anew, with its decoding in FP32."""
-    for tensor in stored_tensors(model):
-        if tensor.data_type == TensorProto.FLOAT16:
-            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
-    for node in model.graph.node:
-        for found in node.attribute:
-            if found.name == "to" and found.i == TensorProto.FLOAT16:
-                found.i = TensorProto.FLOAT
 
 
 def _to_our_opset(name: str, model: ModelProto) -> ModelProto:

@@ -15,7 +15,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from lookonce_export.graph import set_nodes
+from lookonce_export.graph import set_nodes, widen
 from lookonce_export.int8.network import Network
 
 Edge = tuple[str, int]
@@ -81,13 +81,7 @@ def with_fp32_scales(graph: bytes) -> bytes:
     The input stays FP16.
     """
     model = onnx.load_from_string(graph)
-    attributes = [found for node in model.graph.node for found in node.attribute]
-    for tensor in (*model.graph.initializer, *(found.t for found in attributes if found.HasField("t"))):
-        if tensor.data_type == TensorProto.FLOAT16:
-            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
-    for found in attributes:
-        if found.name == "to" and found.i == TensorProto.FLOAT16:
-            found.i = TensorProto.FLOAT
+    widen(model)
     del model.graph.value_info[:]
     source = model.graph.input[0].name
     widened = f"{source}/int8/fp32"
