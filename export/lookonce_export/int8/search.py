@@ -29,7 +29,7 @@ _NEAR_TIE = 1.15
 _REAL_GAIN = 0.75  # another scale has to cut the loss to this much; smaller gains are chance
 # The user's scenes are not quite these pictures, so a margin is bought where it is cheap. Each is the share of the
 # budget to get down to, and the share of the multiply-adds that has to stay INT8 meanwhile.
-_MARGINS = ((1 / 2, 0.9), (1 / 4, 0.97))
+_MARGINS = ((1 / 2, 0.9), (1 / 8, 0.97))
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,9 @@ class Search:
             self._progress("Trying mixed graphs", done, len(stops))
             drop = self._store.number(f"curve {kept}", partial(self._drop, self.quantiser, options[kept], False))
             points.append(Point(options[kept], self._network.mac_share(options[kept]), drop))
-            if max_drop is not None and drop <= max_drop / 4 and done >= 2:  # three points at least, to show a slope
+            spent, least_share = _MARGINS[-1]
+            enough = spent if points[-1].int8_mac_share >= least_share else 1 / 4  # a quarter leaves a fall-back
+            if max_drop is not None and drop <= max_drop * enough and done >= 2:  # three points show a slope
                 break
         return points
 
