@@ -11,7 +11,7 @@ demo: install
 	$(BIN)/lookonce demo --out demo --overwrite
 
 test: lint .venv/cuda12
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/dev
 	$(BIN)/ruff check

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import logging
+import sys
 import threading
 import time
 from collections import deque
@@ -147,6 +149,7 @@ class LiveFeed(Feed):
                 return
             worked = self.stats.up and time.monotonic() - began_s > LONGEST_RETRY_S
             self._note_failure(problem)
+            _give_back_memory()
             retry_s = FIRST_RETRY_S if worked else min(retry_s * 2, LONGEST_RETRY_S)
             self._stop.wait(max(retry_s, wait_s))
 
@@ -175,6 +178,12 @@ class LiveFeed(Feed):
         if problem != self.stats.problem:  # a camera that is away for a month logs one line
             log.warning("%s: %s. Trying again until it is back.", self.stats.name, problem.rstrip("."))
         self.stats.up, self.stats.problem = False, problem
+
+
+def _give_back_memory() -> None:
+    """Each connection has new threads, and glibc keeps what the old ones freed in arenas that may not be used again."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _prepare(each: Input, capture: Capture, *, index: int = 0, connection: int = 0) -> Shot:
