@@ -83,7 +83,8 @@ def test_the_same_inputs_give_the_same_graph_and_statistics_are_kept(bundle, dat
         return report.bundle.read_graph("int8"), bool(stages & {"Ranking layers", "Measuring activations"})
 
     graph, measured = run()
-    assert measured and run(max_drop=100) != (graph, False) and not run(max_drop=50)[1]
+    stricter, measured_again = run(max_drop=0.01)
+    assert measured and stricter != graph and not measured_again and not run(max_drop=50)[1]
     assert run() == (graph, False)
     (tmp_path / "bundle-int8.npz").write_bytes(b"PK\x03\x04 cut short")
     assert run() == (graph, True)

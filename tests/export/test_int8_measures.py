@@ -91,7 +91,9 @@ def test_a_stretch_is_drawn_whole():
     assert (repeats[:, 0] == repeats[:, 1]).all() and (repeats[:, [0, 2, 5]].sum(axis=1) == 3).all()
 
 
-@pytest.mark.parametrize(("budget", "share"), [(100, 1), (4, 0.98), (1.5, 0.92), (0.7, 0.92), (0.3, 0.7), (0.01, 0.5)])
+@pytest.mark.parametrize(
+    ("budget", "share"), [(200, 1), (100, 0.99), (4, 0.98), (1.5, 0.92), (0.7, 0.92), (0.3, 0.7), (0.01, 0.5)]
+)
 def test_the_search_takes_the_most_int8_with_a_margin_where_that_is_cheap(budget, share):
     curve = [Point((), *point) for point in ((1, 20), (0.99, 3), (0.98, 1), (0.92, 0.6), (0.7, 0.3), (0.5, 0.1))]
     assert curve[choose(curve, budget)].int8_mac_share == share
