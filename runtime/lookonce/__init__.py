@@ -1,7 +1,8 @@
 """lookonce's runtime: frames in, boxes out, on the CPU or on CUDA."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from lookonce.lazy import lazy_getattr
 
 if TYPE_CHECKING:
     from lookonce.bundle import Bundle
@@ -22,9 +23,4 @@ _MODULES = {
     "LookonceError": "errors",
     "ModelSpec": "spec",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'lookonce' has no attribute {name!r}")
-    return getattr(import_module(f"lookonce.{_MODULES[name]}"), name)
+__getattr__ = lazy_getattr(__name__, _MODULES)

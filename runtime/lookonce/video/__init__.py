@@ -1,7 +1,8 @@
 """Video in and out: pictures, files and cameras through one `Detector`, and the pieces that draw and save."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from lookonce.lazy import lazy_getattr
 
 if TYPE_CHECKING:
     from lookonce.video.draw import draw_boxes
@@ -30,9 +31,4 @@ _MODULES = {
     "parse_sources": "source_lists",
     "read_video": "reader",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'lookonce.video' has no attribute {name!r}")
-    return getattr(import_module(f"lookonce.video.{_MODULES[name]}"), name)
+__getattr__ = lazy_getattr(__name__, _MODULES)
