@@ -2,6 +2,8 @@
 
 import importlib.util
 import logging
+import subprocess
+import sys
 import threading
 import time
 from contextlib import closing
@@ -197,15 +199,18 @@ def test_a_pipeline_that_cannot_be_made_is_an_error_at_once(detector):
 
 
 @pytest.fixture
-def jetson(monkeypatch):
+def jetson(monkeypatch, request):
     """Software elements under the names of a Jetson's, so that its pipelines are chosen, linked and run."""
     require_gstreamer()
     _, gst, _ = gstreamer._libraries()
-    stand_ins = {"nvv4l2decoder": "decodebin", "nvvidconv": "videoconvert"}
+    stand_ins = {"nvv4l2decoder": ("decodebin", 0), "nvvidconv": ("videoconvert", 0)}
+    if request.node.callspec.params["camera"] == "h264":
+        # NVIDIA's rank, and like NVIDIA's it takes only a byte stream, which is not how MP4 and RTP carry H.264.
+        stand_ins["nvv4l2decoder"] = "openh264dec", gst.Rank.PRIMARY + 11
     if gstreamer.has_hardware_decoder():
         stand_ins.clear()
-    for name, software in stand_ins.items():
-        gst.Element.register(None, name, gst.Rank.NONE, gst.ElementFactory.make(software).__gtype__)
+    for name, (software, rank) in stand_ins.items():
+        gst.Element.register(None, name, rank, gst.ElementFactory.make(software).__gtype__)
     monkeypatch.setattr(choice, "is_jetson", lambda: True)
     choice._hardware_decoder_is_usable.cache_clear()
     yield
@@ -218,6 +223,30 @@ def test_on_a_jetson_the_detector_gets_bgrx_or_nv12(detector, camera, jetson, tm
     (nv12,) = first(detector, Source(camera.login_url, yuv="bt601"), 1)
     assert (bgrx.frame.format, nv12.frame.format, is_red(bgrx), is_red(nv12)) == ("bgrx", "nv12", True, True)
     assert first(detector, write_clip(tmp_path / "a.mp4"), 12)[-1].frame.format == "bgrx"
+
+
+def test_what_a_jetsons_elements_print_stays_off_stdout():
+    require_gstreamer()
+    program = """
+import ctypes
+from lookonce.video import gstreamer
+gstreamer.is_jetson = lambda: True
+gstreamer.has_hardware_decoder()
+ctypes.CDLL(None).printf(b"GST_ARGUS: Creating output stream\\n")
+ctypes.CDLL("libglib-2.0.so.0").g_print(b"Opening in BLOCKING MODE\\n")
+print("{}")
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert result.stdout == "{}\n"
+    assert "GST_ARGUS" in result.stderr and "BLOCKING" in result.stderr
+
+
+def test_a_file_that_gstreamer_refuses_is_decoded_by_ffmpeg_with_a_warning(detector, monkeypatch, tmp_path, caplog):
+    require_gstreamer()
+    monkeypatch.setattr(gstreamer.pipelines, "_decoder", lambda *_: "identity error-after=1")
+    results = first(detector, Source(str(write_clip(tmp_path / "a.mp4")), decoder="gstreamer"), 12)
+    assert results[-1].frame.format == "bgr"
+    assert "a.mp4: GStreamer cannot decode it" in caplog.text
 
 
 def test_a_usb_camera_gives_raw_yuyv_and_is_reopened(detector, monkeypatch):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import logging
 import threading
 import time
 from collections.abc import Generator, Iterator
@@ -14,11 +16,14 @@ import numpy as np
 
 from lookonce.errors import LookonceError
 from lookonce.frames import Frame, PixelFormat
+from lookonce.hardware import is_jetson
 from lookonce.video import pipelines
 from lookonce.video.capture import CameraError, Capture, Reader, turned, with_yuv
 from lookonce.video.passwords import scrub
 from lookonce.video.reader import clockwise_turn, damaged_video, decode_file, is_whole, open_video
 from lookonce.video.source import Source
+
+log = logging.getLogger(__name__)
 
 _FORMATS: dict[str, tuple[PixelFormat, int]] = {
     "BGRx": ("bgrx", 4),
@@ -51,8 +56,19 @@ def _libraries() -> tuple[Any, Any, Any]:
             "gir1.2-gst-plugins-base-1.0 gstreamer1.0-plugins-good gstreamer1.0-plugins-bad`, and use an environment "
             "made with --system-site-packages; or, in lookonce's folder, `pip install '.[gstreamer]'`."
         ) from error
+    if is_jetson():
+        _send_c_prints_to_stderr()
     Gst.init([])
     return GLib, Gst, GstVideo
+
+
+def _send_c_prints_to_stderr() -> None:
+    """A Jetson's camera and decoder report through `printf`, which would land among the JSON lines on stdout.
+
+    glibc lets a program assign to `stdout`. Python's own output does not go through that variable.
+    """
+    stdout, stderr = (ctypes.c_void_p.in_dll(ctypes.CDLL(None), name) for name in ("stdout", "stderr"))
+    stdout.value = stderr.value
 
 
 def has_hardware_decoder() -> bool:
@@ -83,9 +99,10 @@ def _read_file(source: Source, path: Path, hardware: bool, stop: threading.Event
             for capture in _read(pipelines.for_file(source, path, hardware=hardware), source, False, stop):
                 yield replace(capture, frame=partial(turned, capture.frame(), degrees))
                 count += 1
-        except CameraError:
+        except CameraError as error:
             if count:
                 raise
+            log.warning("%s: GStreamer cannot decode it (%s). Decoding it with FFmpeg, on the CPU.", path, error)
     if not count and not stop.is_set():  # such as a size that the hardware refuses
         yield from decode_file(path, source.yuv)
     elif not stop.is_set() and not is_whole(path):

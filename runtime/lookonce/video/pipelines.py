@@ -63,6 +63,7 @@ def for_file(source: Source, path: Path, *, hardware: bool) -> Pipeline:
 
 
 def _decoder(source: Source, hardware: bool) -> str:
+    # NVIDIA's decoder takes only byte streams. `parsebin` makes those for it, as the decoder of the highest rank.
     element, conversion = (HARDWARE_DECODER, _to_host(source)) if hardware else ("decodebin", _ANY_KNOWN_FORMAT)
     return f"{element} name={DECODER} ! {conversion}"
 
