@@ -37,7 +37,8 @@ def build_plan(
     network = builder.create_network(1 << int(tensorrt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = tensorrt.OnnxParser(network, trt.logger())
     if not parser.parse(graph):
-        reasons = " ".join(parser.get_error(index).desc() for index in range(min(parser.num_errors, 3)))
+        errors = [parser.get_error(index) for index in range(min(parser.num_errors, 3))]
+        reasons = " ".join(map(_describe, errors))
         raise BuildError(f"TensorRT could not parse the graph: {reasons}")
 
     config = builder.create_builder_config()
@@ -51,17 +52,24 @@ def build_plan(
         config.add_optimization_profile(profile)
     config.progress_monitor = monitor = _monitor(progress, stage)
     cache = _attach_cache(config, timing_cache) if timing_cache else None
+    trt.take_errors()  # a rejected cache is logged as an error, and is not why a build fails
 
     with _ctrl_c_calls(monitor.interrupt):
         plan = builder.build_serialized_network(network, config)
-    if monitor.interrupted:
-        raise KeyboardInterrupt
+    if monitor.stopped_by is not None:
+        raise monitor.stopped_by
     if plan is None:
         raise BuildError(f"TensorRT could not build the graph. {trt.take_errors()}")
     if timing_cache and cache is not None and (timings := cache.serialize()) is not None:
         timing_cache.parent.mkdir(exist_ok=True)
         atomic.write_file(timing_cache, bytes(timings))
     return bytes(plan)
+
+
+def _describe(error: Any) -> str:
+    """A parser's error is often a bare assertion, which does not say where in the graph it failed."""
+    node = f"At {error.node_name()} ({error.node_operator()}): " if error.node_name() else ""
+    return f"{node}{error.desc()}"
 
 
 @contextmanager
@@ -89,11 +97,14 @@ def _attach_cache(config: Any, path: Path) -> Any:
 
 def _monitor(progress: Progress, stage: str) -> Any:
     class Monitor(trt.module().IProgressMonitor):  # type: ignore[misc]
-        """Folds TensorRT's nested phases into one fraction."""
+        """Folds TensorRT's nested phases into one fraction.
+
+        TensorRT answers an exception in `step_complete` by failing the build with no reason, so none leaves it.
+        """
 
         def __init__(self) -> None:
             super().__init__()
-            self.interrupted = False
+            self.stopped_by: BaseException | None = None
             self._furthest = 0.0
             self._phases: dict[str, tuple[int, int]] = {}  # outermost first: steps done, steps in all
 
@@ -101,16 +112,20 @@ def _monitor(progress: Progress, stage: str) -> Any:
             self._phases[phase_name] = 0, max(num_steps, 1)
 
         def step_complete(self, phase_name: str, step: int) -> bool:
-            self._phases[phase_name] = step + 1, self._phases[phase_name][1]
+            if phase_name in self._phases:  # names are unique only within one hierarchy of phases
+                self._phases[phase_name] = step + 1, self._phases[phase_name][1]
             fraction = 0.0
             for done, steps in reversed(list(self._phases.values())):
                 fraction = min((done + fraction) / steps, 1)
             self._furthest = max(self._furthest, fraction)  # a step may hold several phases in a row
-            progress(stage, self._furthest, 1)
-            return not self.interrupted
+            try:
+                progress(stage, self._furthest, 1)
+            except BaseException as error:
+                self.stopped_by = error
+            return self.stopped_by is None
 
         def interrupt(self, *_: object) -> None:
-            self.interrupted = True
+            self.stopped_by = KeyboardInterrupt()
 
         def phase_finish(self, phase_name: str) -> None:
             self._phases.pop(phase_name, None)

@@ -48,8 +48,8 @@ def test_a_damaged_timing_cache_or_sidecar_is_replaced(bundle):
 
 def test_tensorrts_refusal_is_passed_on():
     graph = colour_graph(64)
-    graph.graph.node[1].op_type = "NoSuchOperator"
-    with pytest.raises(BuildError, match="could not parse"):
+    graph.graph.node[1].op_type, graph.graph.node[1].name = "NoSuchOperator", "odd"
+    with pytest.raises(BuildError, match=r"could not parse.*At odd \(NoSuchOperator\)"):
         build_plan(graph.SerializeToString())
 
 
@@ -62,6 +62,14 @@ def test_ctrl_c_stops_a_build(request):
 
     with pytest.raises(KeyboardInterrupt):
         build_plan(colour_graph(64).SerializeToString(), progress=interrupt)
+
+
+def test_an_error_in_the_progress_callback_is_not_taken_for_a_bad_graph():
+    def cancel(*_):
+        raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        build_plan(colour_graph(64).SerializeToString(), progress=cancel)
 
 
 @pytest.mark.parametrize("second_try_works", [True, False])
