@@ -1,8 +1,9 @@
 """The trainer's accuracy runs, through the commands that users type.
 
-    python -m benchmarks.accuracy DATA_FOLDER [RUN...] [--keep FOLDER] [--yolo11n FILE.onnx]
+    python -m benchmarks.accuracy DATA_FOLDER [RUN...] [--keep FOLDER] [--yolo11n FILE.onnx] [--peer-python PYTHON]
 
 DATA_FOLDER holds `bccd` and `aquarium`. Each run prints one line of JSON. They are timed: keep the machine idle.
+`bccd-yolo11n` trains the peer, and needs a Python that has Ultralytics.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from typing import Any
 import cv2
 
 from benchmarks.scenes import FRAME_SIZES
+from benchmarks.yolo11n_training import train_yolo11n
 from lookonce import Detector
 
 
@@ -33,11 +35,12 @@ class Run:
     split: str | None  # to score on; None to build FP16 and INT8 engines instead
 
 
+PEER = "bccd-yolo11n"
 FEW = "four pictures of bccd"
 RUNS = {
     "bccd-defaults": Run("bccd", "--minutes 2", "test"),
     "bccd-trainval": Run("bccd", "--minutes 3.6 --size 320 --train-split trainval --val-split none", "test"),
-    "bccd-yolov1": Run("bccd", "--minutes 5 --model yolov1-resnet18", "test"),
+    "bccd-yolov1": Run("bccd", "--minutes 9.9 --model yolov1-resnet18", "test"),
     "aquarium": Run("aquarium", "--minutes 15", "val"),
     "yolov1-tiny-overfit": Run(FEW, "--epochs 60 --model yolov1-tiny --no-augment --val-split none", "train"),
     "yolov1-full": Run(FEW, "--epochs 8 --model yolov1 --no-augment --val-split none", None),
@@ -81,8 +84,19 @@ def measure(run: Run, data: Path, folder: Path) -> dict[str, Any]:
     lookonce("export", folder / "run", "--out", folder / "bundle")
     if run.split is None:
         return result | build_engines(folder / "bundle", dataset)
-    scores = json.loads(lookonce("eval", folder / "bundle", dataset, "--split", run.split, "--device", "cpu", "--json"))
-    return result | {name: round(scores[name], 4) for name in ("map50", "map50_95")}
+    return result | score(folder / "bundle", dataset, run.split)
+
+
+def measure_peer(python: Path, bccd: Path, folder: Path) -> dict[str, Any]:
+    """YOLO11n on the pictures of `bccd-trainval`, scored in the same way."""
+    model, wall_s = train_yolo11n(python, bccd, folder)
+    lookonce("export", model, "--out", folder / "bundle")
+    return {"wall_s": round(wall_s, 1)} | score(folder / "bundle", bccd, "test")
+
+
+def score(bundle: Path, dataset: Path, split: str) -> dict[str, float]:
+    scores = json.loads(lookonce("eval", bundle, dataset, "--split", split, "--device", "cpu", "--json"))
+    return {name: round(scores[name], 4) for name in ("map50", "map50_95")}
 
 
 def whole_call_ms(bundles: dict[str, Path], picture: Path) -> dict[str, float]:
@@ -105,14 +119,20 @@ def main() -> None:
     parser.add_argument("runs", nargs="*", metavar="RUN", help=f"by default, all of: {', '.join(RUNS)}")
     parser.add_argument("--keep", type=Path, help="a folder to leave the runs and bundles in")
     parser.add_argument("--yolo11n", type=Path, help="a YOLO11n for BCCD at 320 px, to time beside bccd-trainval")
+    parser.add_argument("--peer-python", type=Path, help=f"a Python with Ultralytics, for the run {PEER}")
     options = parser.parse_args()
-    if unknown := set(options.runs) - set(RUNS):
+    if unknown := set(options.runs) - {*RUNS, PEER}:
         parser.error(f"there is no run {', '.join(unknown)}")
+    if PEER in options.runs and not options.peer_python:
+        parser.error(f"{PEER} needs --peer-python")
 
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.runs or RUNS:
             folder = (options.keep or Path(scratch)) / name
-            result = measure(RUNS[name], options.data, folder)
+            if name == PEER:
+                result = measure_peer(options.peer_python, options.data / "bccd", folder)
+            else:
+                result = measure(RUNS[name], options.data, folder)
             if options.yolo11n and name == "bccd-trainval":
                 lookonce("export", options.yolo11n, "--out", folder / "yolo11n")
                 bundles = {"nano": folder / "bundle", "yolo11n": folder / "yolo11n"}
