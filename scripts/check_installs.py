@@ -1,8 +1,9 @@
 """Install lookonce in the ways that users do, outside the checkout, and see that each works.
 
-    python scripts/check_installs.py [jetson] [wheel] [git] [oldest]
+    python scripts/check_installs.py [jetson] [wheel] [git] [oldest] [newest]
 
-It checks the last commit, needs `uv` (pip install uv), and downloads packages, so it is not part of `make test`.
+It checks the last commit, and needs `uv` (pip install uv), nvcc, and the system packages that `.ci/run` lists. It
+downloads packages, so it is not part of `make test`.
 """
 
 from __future__ import annotations
@@ -19,7 +20,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 MAX_BASE_MB = 500
 JETPACKS = {"6": ("3.10", "aarch64-manylinux_2_35", 12), "7": ("3.12", "aarch64-manylinux_2_39", 13)}
-BASE_TESTS = ("tests/runtime", "tests/data", "tests/video", "tests/benchmarks")
+BASE_TESTS = ("tests/runtime", "tests/data", "tests/video", "tests/benchmarks", "tests/export", "tests/cli")
+NOT_BASE = "torchvision or test_pytorch or supervision or test_demo or test_readme"  # these need other packages
 
 MAKE_BUNDLE_AND_VIDEO = """
 from bundles import colour_bundle, colour_frame
@@ -98,13 +100,24 @@ def check_jetson(folder: Path) -> str:
     return "; ".join(reports)
 
 
-def check_oldest(folder: Path) -> str:
-    """The tests that need no torch, on JetPack 6's Python, numpy and OpenCV."""
+def run_base_tests(folder: Path, python: str, *pins: str) -> str:
     source = clone(folder)
     (folder / "shared").symlink_to(ROOT.parent / "shared")
-    oldest = ("numpy==1.26.*", "opencv-python-headless==4.8.*")
-    tools = install(folder, "3.10", f"{source}[plots]", *oldest, "pytest", "hypothesis", "pycocotools")
-    return run(tools / "pytest", "-q", "-rf", "--tb=short", *BASE_TESTS, folder=source).splitlines()[-1]
+    tools = install(folder, python, f"{source}[plots,gstreamer]", *pins, "pytest", "hypothesis", "pycocotools")
+    listed = run("uv", "pip", "freeze", "--python", "env", folder=folder).split()
+    versions = [pin for pin in listed if pin.startswith(("numpy=", "opencv", "av=", "onnxruntime="))]
+    tests = ("-q", "-rf", "--tb=short", "-k", f"not ({NOT_BASE})", *BASE_TESTS)
+    return f"{run(tools / 'pytest', *tests, folder=source).splitlines()[-1]}, with {', '.join(versions)}"
+
+
+def check_oldest(folder: Path) -> str:
+    """The tests that need no torch, on JetPack 6's Python, numpy and OpenCV."""
+    return run_base_tests(folder, "3.10", "numpy==1.26.*", "opencv-python-headless==4.8.*")
+
+
+def check_newest(folder: Path) -> str:
+    """The same on a Python that gets the latest numpy and PyAV."""
+    return run_base_tests(folder, "3.13")
 
 
 CHECKS: dict[str, Callable[[Path], str]] = {
@@ -112,6 +125,7 @@ CHECKS: dict[str, Callable[[Path], str]] = {
     "wheel": check_wheel,
     "git": check_git,
     "oldest": check_oldest,
+    "newest": check_newest,
 }
 
 
