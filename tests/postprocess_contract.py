@@ -53,7 +53,7 @@ class PostprocessContract:
         assert (found.xyxy.shape, found.xyxy.dtype, found.confidence.dtype) == ((0, 4), np.float32, np.float32)
 
     def test_a_score_must_be_above_the_threshold(self, post):
-        spec, rows = labelled([[0, 0, 9, 9], [20, 20, 30, 30]], [0.25, np.nextafter(np.float32(0.25), 1)])
+        spec, rows = labelled([[0, 0, 9, 9], [20, 20, 30, 30]], [0.25, np.nextafter(np.float32(0.25), np.float32(1))])
         assert_rows(post(spec, rows, score=0.25), rows[1:])
 
     @pytest.mark.parametrize("count", [2, 33, 1025, 5000])
@@ -74,7 +74,7 @@ class PostprocessContract:
     def test_iou_exactly_at_the_limit_is_kept(self, post):
         spec, rows = labelled([[0, 0, 20, 10], [0, 0, 10, 10]], [0.9, 0.8])
         assert len(post(spec, rows, iou=0.5)) == 2
-        assert len(post(spec, rows, iou=float(np.nextafter(np.float32(0.5), 0)))) == 1
+        assert len(post(spec, rows, iou=float(np.nextafter(np.float32(0.5), np.float32(0))))) == 1
 
     @pytest.mark.parametrize(
         ("count", "classes"), [(1, 1), (31, 2), (200, 3), (1024, 1), (1025, 1000), (6000, 80), (100_000, 5)]
