@@ -16,7 +16,11 @@ from lookonce.errors import InvalidValueError, LookonceError
 from lookonce_data.samples import Sample
 
 SIZES = ("small", "medium", "large")  # under 32², up to 96², and over, in pixels
-_MAX_DETECTIONS = 100  # COCO's, for each class in each picture
+MAX_DETECTIONS = 100  # COCO's, for each class in each picture
+
+_PICTURES_A_BATCH = 500
+
+Records = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,14 @@ def score_detections(samples: Sequence[Sample], detections: Sequence[Detections]
 
     Crowd regions and difficult objects are neither hits nor misses.
     """
-    evaluator = coco_evaluator(samples, detections, class_names)
-    boxes = require_boxes(samples, len(class_names))
+    boxes = _checked_boxes(samples, detections, class_names)
     present = np.flatnonzero(boxes)
+    # In batches, only the matches are kept: a quarter of the memory that the boxes themselves take in hotcoco.
+    matcher = hotcoco.StreamingEval(_categories(boxes), params=_params(boxes))
+    for start in range(0, len(samples), _PICTURES_A_BATCH):
+        batch = slice(start, start + _PICTURES_A_BATCH)
+        matcher.update(*_truth(samples[batch], start), _rows(detections[batch], start, boxes > 0))
+    evaluator = matcher.finalize()
     evaluator.accumulate()
     result = evaluator.eval
     assert result is not None
@@ -72,15 +81,12 @@ def score_detections(samples: Sequence[Sample], detections: Sequence[Detections]
 def coco_evaluator(
     samples: Sequence[Sample], detections: Sequence[Detections], class_names: Sequence[str]
 ) -> hotcoco.COCOeval:
-    """An evaluator that has matched the boxes. Its image ids index `samples`, and its categories `class_names`."""
-    if len(samples) != len(detections):
-        raise InvalidValueError(f"There are {len(samples)} pictures, but detections for {len(detections)}.")
-    scored = require_boxes(samples, len(class_names)) > 0
-    truth = _truth(samples, len(class_names))
-    evaluator = hotcoco.COCOeval(truth, truth.load_res(_rows(detections, scored)), "bbox")
-    evaluator.params.cat_ids = np.flatnonzero(scored).tolist()
-    evaluator.params.max_dets = [_MAX_DETECTIONS]
-    evaluator.evaluate()
+    """An evaluator that can show each match. Its image ids index `samples`, and its categories `class_names`."""
+    boxes = _checked_boxes(samples, detections, class_names)
+    images, annotations = _truth(samples, 0)
+    truth = hotcoco.COCO({"images": images, "annotations": annotations, "categories": _categories(boxes)})
+    evaluator = hotcoco.COCOeval(truth, truth.load_res(_rows(detections, 0, boxes > 0)), "bbox")
+    evaluator.params = _params(boxes)
     return evaluator
 
 
@@ -116,28 +122,49 @@ def _mean(precision: NDArray[Any]) -> float | None:
     return float(known.mean()) if known.size else None
 
 
-def _truth(samples: Sequence[Sample], num_classes: int) -> hotcoco.COCO:
+def _checked_boxes(
+    samples: Sequence[Sample], detections: Sequence[Detections], class_names: Sequence[str]
+) -> NDArray[np.intp]:
+    if len(samples) != len(detections):
+        raise InvalidValueError(f"There are {len(samples)} pictures, but detections for {len(detections)}.")
+    return require_boxes(samples, len(class_names))
+
+
+def _categories(boxes: NDArray[np.intp]) -> Records:
+    return [{"id": index, "name": str(index)} for index in range(len(boxes))]
+
+
+def _params(boxes: NDArray[np.intp]) -> hotcoco.Params:
+    params = hotcoco.Params("bbox")
+    params.cat_ids, params.max_dets = np.flatnonzero(boxes).tolist(), [MAX_DETECTIONS]
+    return params
+
+
+def _truth(samples: Sequence[Sample], first_id: int) -> tuple[Records, Records]:
+    """COCO's images and annotations."""
+    images = [{"id": index, "height": s.height, "width": s.width} for index, s in enumerate(samples, first_id)]
     area = object_areas(samples)
     # COCO ignores an object outside the range of sizes, and whatever matches it: just what `difficult` asks.
     area[np.concatenate([sample.difficult for sample in samples])] = 1e11
-    return hotcoco.COCO.from_arrays(
-        [{"id": index, "height": sample.height, "width": sample.width} for index, sample in enumerate(samples)],
-        [{"id": index, "name": str(index)} for index in range(num_classes)],
-        np.repeat(np.arange(len(samples)), [len(sample.xyxy) for sample in samples]),
-        np.concatenate([sample.class_id for sample in samples]),
-        to_xywh(np.concatenate([sample.xyxy for sample in samples])),
-        area=area,
-        iscrowd=np.concatenate([sample.crowd for sample in samples]),
-    )
+    columns = {
+        "id": np.arange(len(area)) + 1,
+        "image_id": np.repeat(np.arange(len(samples)) + first_id, [len(sample.xyxy) for sample in samples]),
+        "category_id": np.concatenate([sample.class_id for sample in samples]),
+        "bbox": to_xywh(np.concatenate([sample.xyxy for sample in samples])),
+        "area": area,
+        "iscrowd": np.concatenate([sample.crowd for sample in samples]),
+    }
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return images, [dict(zip(columns, row, strict=True)) for row in rows]
 
 
-def _rows(detections: Sequence[Detections], scored: NDArray[np.bool_]) -> NDArray[np.float64]:
+def _rows(detections: Sequence[Detections], first_id: int, scored: NDArray[np.bool_]) -> NDArray[np.float64]:
     """(N, 7) of picture, x, y, width, height, score and class, for the classes that are `scored`."""
     class_id = np.concatenate([found.class_id for found in detections])
     if len(class_id) and not 0 <= class_id.min() <= class_id.max() < len(scored):
         raise InvalidValueError(f"A detection has class {class_id.max()}, but there are {len(scored)} class names.")
     rows = np.empty((len(class_id), 7))
-    rows[:, 0] = np.repeat(np.arange(len(detections)), [len(found) for found in detections])
+    rows[:, 0] = np.repeat(np.arange(len(detections)) + first_id, [len(found) for found in detections])
     rows[:, 1:5] = to_xywh(np.concatenate([found.xyxy for found in detections]))
     rows[:, 5] = np.concatenate([found.confidence for found in detections])
     rows[:, 6] = class_id

@@ -116,8 +116,11 @@ def score_voc(
     boxes = require_boxes(samples, num_classes)
     outcome = np.concatenate([_match(sample, found, iou) for sample, found in zip(samples, detections, strict=True)])
     confidence = np.concatenate([found.confidence for found in detections])
-    class_id = np.concatenate([found.class_id for found in detections])
-    counts = (outcome >= 0) & np.isin(class_id, range(num_classes) if labelled is None else list(labelled))
+    # The narrowest type saves memory, and NumPy sorts it in linear time.
+    class_id = np.concatenate([found.class_id.astype(np.min_scalar_type(num_classes)) for found in detections])
+    counts = outcome >= 0
+    if labelled is not None:
+        counts &= np.isin(np.arange(num_classes), list(labelled))[class_id]
     order = np.flatnonzero(counts)[np.argsort(-confidence[counts], kind="stable")]
     confidence, class_id, hit = confidence[order], class_id[order], outcome[order] == 1
 

@@ -60,7 +60,9 @@ def test_vocs_known_answer(shared):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_crowds_and_sizes_agree_with_pycocotools():
+@pytest.mark.parametrize("pictures_a_batch", [1, 7, 500])
+def test_crowds_sizes_and_ties_agree_with_pycocotools(monkeypatch, pictures_a_batch):
+    monkeypatch.setattr("lookonce_data.scores._PICTURES_A_BATCH", pictures_a_batch)
     rng = np.random.default_rng(0)
     samples, detections, annotations, results = [], [], [], []
     for image_id in range(40):
@@ -72,7 +74,7 @@ def test_crowds_and_sizes_agree_with_pycocotools():
             annotations.append({"id": len(annotations) + 1, "iscrowd": is_crowd, **record})
         guesses = np.tile(xywh, (3, 1)) + rng.integers(-3, 9, (3 * len(xywh), 4))
         guessed = np.where(rng.random(len(guesses)) < 0.8, np.tile(class_id, 3), rng.integers(0, 4, len(guesses)))
-        detections.append(found(corners(guesses), rng.random(len(guesses)), guessed))
+        detections.append(found(corners(guesses), rng.random(len(guesses)).round(1), guessed))
         results += zip([image_id] * len(guesses), *guesses.T, detections[-1].confidence, guessed, strict=True)
     reference = COCO()
     reference.dataset = {

@@ -37,7 +37,7 @@ def resampled_map(
 ) -> NDArray[np.float64]:
     """COCO's mAP50-95 for each row of `repeats`. The boxes are matched once, by the evaluator that `eval` uses."""
     evaluator = coco_evaluator(samples, detections, class_names)
-    # Matching again for all sizes together is quicker than turning each size's matches into Python objects.
+    # All sizes together: turning each size's matches into Python objects would be slow.
     evaluator.params.area_rng = evaluator.params.area_rng[:1]
     evaluator.evaluate()
     by_class = defaultdict(list)
