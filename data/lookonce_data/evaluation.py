@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from lookonce.detections import Detections
 from lookonce.detector import Detector
@@ -17,8 +20,10 @@ from lookonce.progress import Progress, silent
 from lookonce_data.classes import match_classes
 from lookonce_data.dataset import Dataset
 from lookonce_data.samples import Sample
-from lookonce_data.scores import Scores, require_boxes, score_detections
+from lookonce_data.scores import MAX_DETECTIONS, Scores, require_boxes, score_detections
 from lookonce_data.splits import evaluation_split
+
+log = logging.getLogger(__name__)
 
 EVAL_SETTINGS: Mapping[str, Any] = {"score": 0.001, "iou": 0.65, "max_detections": 300, "multi_label": True}
 """The `Detector` settings that mAP is usually quoted at: `Detector(bundle, **EVAL_SETTINGS)`."""
@@ -69,6 +74,7 @@ def evaluate(
     model_id = match_classes(chosen.samples, dataset.class_names, detector.class_names, class_map)
     samples = [sample.with_classes(model_id) for sample in chosen.samples]
     require_boxes(samples, len(detector.class_names))
+    _warn_if_crowded(samples)
     detections = detect_samples(detector, samples, progress)
     own_ids = dataset.category_ids or range(len(model_id))
     return Evaluation(
@@ -94,6 +100,18 @@ def detect_samples(detector: Detector, samples: Sequence[Sample], progress: Prog
         detections.append(found)
         progress("Detecting", len(detections), len(samples))
     return detections
+
+
+def _warn_if_crowded(samples: Sequence[Sample]) -> None:
+    """In crowded pictures, a limit on boxes holds the score down however good the model is."""
+    objects = [sample.class_id[sample.counted] for sample in samples]
+    if over := sum(len(ids) > MAX_DETECTIONS and np.bincount(ids).max() > MAX_DETECTIONS for ids in objects):
+        log.warning(
+            "%d of the pictures have over %d objects of one class, which is all that COCO's mAP can credit. VOC's AP "
+            "counts every box that `lookonce eval --max-detections` lets through.",
+            over,
+            MAX_DETECTIONS,
+        )
 
 
 def _read_ahead(samples: Sequence[Sample]) -> Iterator[Pixels]:

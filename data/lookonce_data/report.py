@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -72,22 +73,26 @@ class Report:
         }
 
 
-def coco_predictions(evaluation: Evaluation) -> bytes:
-    """The detections of the dataset's classes as a COCO results file, in the dataset's own ids.
+def coco_predictions(evaluation: Evaluation) -> Iterator[bytes]:
+    """The detections of the dataset's classes as the pieces of a COCO results file, in the dataset's own ids.
 
     Other formats' pictures have no ids, so they are numbered from 1 and each row also has its `file_name`.
+    So has each row where splits that are scored together repeat an id.
     """
-    ids, pictures = evaluation.category_ids, []
+    ids, separator = evaluation.category_ids, b""
+    repeats = len({sample.image_id for sample in evaluation.samples}) < len(evaluation.samples)
+    yield b"["
     for position, (sample, found) in enumerate(zip(evaluation.samples, evaluation.detections, strict=True), 1):
-        picture: dict[str, Any] = {"image_id": sample.image_id}
-        if sample.image_id is None:
-            picture = {"image_id": position, "file_name": sample.path.name}
+        picture: dict[str, Any] = {"image_id": position if sample.image_id is None else sample.image_id}
+        if sample.image_id is None or repeats:
+            picture["file_name"] = sample.path.name
         boxes, scores = to_xywh(found.xyxy).round(6).tolist(), found.confidence.astype(np.float64).round(10).tolist()
         rows = [
             {**picture, "category_id": ids[class_id], "bbox": bbox, "score": score}
             for class_id, bbox, score in zip(found.class_id.tolist(), boxes, scores, strict=True)
             if class_id in ids
         ]
-        if rows:  # as text at once: a million rows would take a gigabyte as dictionaries
-            pictures.append(json.dumps(rows, separators=(",", ":"))[1:-1].encode())
-    return b"[" + b",\n".join(pictures) + b"]\n"
+        if rows:
+            yield separator + json.dumps(rows, separators=(",", ":"))[1:-1].encode()
+            separator = b",\n"
+    yield b"]\n"

@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 import pytest
 
+from lookonce import LookonceError
+from lookonce_cli.workflows.eval import score_bundle
 from tests.bundles import colour_bundle
 from tests.data.made_up import write
 
@@ -52,6 +54,37 @@ def test_eval_lists_classes_that_do_not_match(cli, bundle, tmp_path):
     assert "cannot be paired by order" in cli(*command, "--by-order", code=2).stderr
     rows = [line.split() for line in cli(*command, "--map", "[navy]=blue").stdout.splitlines()]
     assert ["all", "4", *["100.0"] * 6] in rows
+
+
+def test_eval_refuses_outputs_that_it_could_not_write_before_it_reads_anything(bundle, tmp_path):
+    (file := tmp_path / "file").touch()
+    both = {"plots": tmp_path / "out", "predictions": tmp_path / "out"}
+    for outputs in {"predictions": file / "p.json"}, {"plots": file / "plots"}, both:
+        with pytest.raises(LookonceError, match=r"is not a folder|cannot be a folder"):
+            score_bundle(bundle, tmp_path / "no dataset", **outputs)
+
+
+def test_predictions_name_the_picture_where_splits_repeat_an_id(bundle, tmp_path):
+    stored = json.loads((squares(tmp_path) / "val.json").read_text())
+    stored["images"], stored["annotations"] = [{"id": 100, "file_name": "other.png"}], stored["annotations"][:1]
+    write(tmp_path, {"train.json": stored, "train/other.png": (tmp_path / "val/0.png").read_bytes()})
+    score_bundle(bundle, tmp_path, split="all", device="cpu", predictions=tmp_path / "p.json")
+    rows = json.loads((tmp_path / "p.json").read_text())
+    assert {row["file_name"] for row in rows if row["image_id"] == 100} == {"0.png", "other.png"}
+
+
+def test_eval_says_when_a_crowded_picture_is_past_cocos_limit(cli, tmp_path):
+    cells = [(x, y) for x in range(1, 12) for y in range(1, 12)]
+    pixels = np.zeros((104, 104, 3), np.uint8)
+    pixels[8:96, 8:96, 2] = 255
+    rows = "".join(f"0 {(x + 0.5) / 13} {(y + 0.5) / 13} {12 / 104} {12 / 104}\n" for x, y in cells)
+    files = {"a.png": cv2.imencode(".png", pixels)[1].tobytes(), "a.txt": rows, "classes.txt": "red"}
+    command = "eval", colour_bundle(tmp_path / "bundle", 104).path, write(tmp_path / "data", files), "--device", "cpu"
+    done = cli(*command, "--json", "--max-detections", "110", "--no-multi-label")
+    result = json.loads(done.stdout)
+    assert "over 100 objects of one class" in done.stderr
+    assert (result["recall50_95"], result["voc_map_all_points"]) == pytest.approx((100 / 121, 110 / 121))
+    assert result["settings"]["multi_label"] is False
 
 
 def test_inspect_a_dataset(cli, tmp_path):

@@ -5,9 +5,16 @@ from typing import Annotated, Any
 
 import typer
 
-from lookonce.errors import InvalidValueError
 from lookonce_cli.console import print_json, print_table, progress_bar
-from lookonce_cli.options import BundleArgument, DeviceOption, JsonOption, PrecisionOption
+from lookonce_cli.options import (
+    BundleArgument,
+    ByOrderOption,
+    DeviceOption,
+    JsonOption,
+    MapOption,
+    PrecisionOption,
+    parse_class_map,
+)
 
 _CLASS_COLUMNS = ("map50", "map50_95", "voc_ap_11_points", "voc_ap_all_points", "precision", "recall")
 
@@ -18,15 +25,12 @@ def command(
     split: Annotated[str | None, typer.Option(help="The split to score, or all. Default: val, else test.")] = None,
     score: Annotated[float, typer.Option(help="Keep boxes that score above this.")] = 0.001,
     iou: Annotated[float, typer.Option(help="NMS's IoU threshold.")] = 0.65,
+    max_detections: Annotated[int, typer.Option(metavar="N", help="The most boxes a picture.")] = 300,
+    multi_label: Annotated[bool, typer.Option(help="Try every class of a box, not only its best.")] = True,
     device: DeviceOption = "auto",
     precision: PrecisionOption = "auto",
-    pairs: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--map", metavar="DATASET=MODEL", help="Pair two class names; `NAME=` leaves one out. Repeatable."
-        ),
-    ] = None,
-    by_order: Annotated[bool, typer.Option("--by-order", help="Pair classes by position, not by name.")] = False,
+    pairs: MapOption = None,
+    by_order: ByOrderOption = False,
     predictions: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the boxes as COCO JSON.")] = None,
     plots: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write precision-recall, F1 and confusion plots.")
@@ -44,7 +48,7 @@ def command(
             split=split,
             device=device,
             precision=precision,
-            class_map=dict(map(_parse_pair, pairs or ())),
+            class_map=parse_class_map(pairs),
             by_order=by_order,
             predictions=predictions,
             plots=plots,
@@ -52,15 +56,10 @@ def command(
             progress=progress,
             score=score,
             iou=iou,
+            max_detections=max_detections,
+            multi_label=multi_label,
         )
     (print_json if json else _show)(result)
-
-
-def _parse_pair(text: str) -> tuple[str, str | None]:
-    ours, equals, theirs = text.partition("=")
-    if not equals:
-        raise InvalidValueError(f"--map is {text!r}; expected DATASET_NAME=MODEL_NAME, or DATASET_NAME= to omit it.")
-    return ours.strip(), theirs.strip() or None
 
 
 def _percent(fraction: float | None) -> str:

@@ -46,13 +46,14 @@ def score_bundle(
     opened = Bundle.open(resolve_bundle(bundle, progress))
     if predictions is not None:
         require_free_file(predictions, overwrite)
+        if plots is not None and plots.resolve().is_relative_to(predictions.resolve()):
+            raise LookonceError(f"--predictions is the file {predictions}, so --plots cannot be a folder there.")
     if plots is not None:
         atomic.require_vacant(plots, marker=REPORT, overwrite=overwrite)
         if find_spec("matplotlib") is None:
             raise LookonceError("Plots need matplotlib, which is not installed. Run `pip install matplotlib`.")
     dataset = open_dataset(data, progress)
-    if by_order:
-        class_map = {**_by_order(dataset, opened), **(class_map or {})}
+    class_map = pair_classes(dataset, opened, class_map, by_order)
 
     settings = {**EVAL_SETTINGS, **settings}
     with open_detector(opened, device, precision, progress, **settings) as detector:
@@ -77,13 +78,19 @@ def require_free_file(path: Path, overwrite: bool) -> None:
         raise LookonceError(f"{path} is not a file; expected the name of a file to write.")
     if path.exists() and not overwrite:
         raise LookonceError(f"{path} already exists. Choose another name, or pass --overwrite to replace it.")
+    atomic.require_creatable(path)
 
 
-def _by_order(dataset: Dataset, bundle: Bundle) -> dict[str, str]:
+def pair_classes(
+    dataset: Dataset, bundle: Bundle, class_map: Mapping[str, str | None] | None, by_order: bool
+) -> Mapping[str, str | None] | None:
+    """`evaluate`'s `class_map`. With `by_order`, it pairs the classes that `class_map` does not name."""
+    if not by_order:
+        return class_map
     ours, theirs = dataset.class_names, bundle.spec.class_names
     if len(ours) != len(theirs):
         raise LookonceError(
             f"The dataset has {len(ours)} classes and the model {len(theirs)}, so they cannot be paired by order. "
             "Pair them with `--map DATASET_NAME=MODEL_NAME`."
         )
-    return dict(zip(ours, theirs, strict=True))
+    return {**dict(zip(ours, theirs, strict=True)), **(class_map or {})}
