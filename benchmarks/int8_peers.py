@@ -34,7 +34,6 @@ from lookonce_export.int8.scales import METHODS
 from lookonce_export.int8.sources import gather
 from lookonce_export.int8.spool import Spool
 
-PICTURES = 64  # `calibrate`'s default
 PEERS = ("ort-stock", "ort-tensorrt", "modelopt")
 
 MODELOPT = """
@@ -68,7 +67,7 @@ def run_peer(name: str, bundle: Bundle, options: argparse.Namespace, seed: int) 
     scratch = bundle.path.parent
     with tempfile.TemporaryFile() as file:
         spool = Spool(bundle.spec.input, file)
-        pictures, _ = gather([options.data], bundle.spec.class_names, spool, (PICTURES, 1), seed, silent)
+        pictures, _ = gather([options.data], bundle.spec.class_names, spool, (options.pictures, 1), seed, silent)
         inputs = np.stack([spool.input(picture) for picture in pictures])
     source, out = scratch / "float.onnx", scratch / "quantised.onnx"
     source.write_bytes(bundle.read_graph("fp32"))
@@ -106,7 +105,8 @@ def draw(name: str, seed: int, before: NDArray[np.float64], options: argparse.Na
         if name in PEERS:
             run_peer(name, Bundle.open(path), options, seed)
         else:
-            within = calibrate(path, options.data, options.max_drop, method=name, seed=seed).within_budget
+            report = calibrate(path, options.data, options.max_drop, method=name, pictures=options.pictures, seed=seed)
+            within = report.within_budget
             if within is False:
                 raise SystemExit(f"With seed {seed}, {name} found no graph inside the budget.")
         seconds = time.perf_counter() - started
@@ -122,6 +122,7 @@ def main() -> None:
     parser.add_argument("--score-on", type=Path, help="The dataset to score on, if not DATA.")
     parser.add_argument("--split", default="test")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--pictures", type=int, default=64, help="How many set the scales.")
     parser.add_argument("--max-drop", type=float, default=1.0)
     parser.add_argument("--only", nargs="+", choices=[*METHODS, *PEERS], help="Peers, or lookonce's scale methods.")
     parser.add_argument("--modelopt-python", help="The Python of an environment with nvidia-modelopt[onnx].")

@@ -1,0 +1,1 @@
+"""How the time and memory of every command and Python entry point grow with the input."""
