@@ -7,7 +7,7 @@ from lookonce_data.evaluation import EVAL_SETTINGS, Evaluation, detect_samples, 
 from lookonce_data.samples import Problem, Sample
 from lookonce_data.scores import ClassScore, Scores, score_detections
 from lookonce_data.splits import Split, calibration_splits, evaluation_split, picture_marks, training_splits
-from lookonce_data.yolo_config import read_class_names
+from lookonce_data.yolo_names import read_class_names
 
 __all__ = [
     "EVAL_SETTINGS",

@@ -6,18 +6,19 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from lookonce.errors import LookonceError
 from lookonce_data.folders import UNSPLIT, Tree, key, split_named
 from lookonce_data.labels import Box, Contents, Entry, Findings, Labels
+from lookonce_data.matching import find_pictures
 from lookonce_data.parsing import MAX_JSON_BYTES, class_name, number, parse_json, read_bytes, require_class_count
 from lookonce_data.samples import listed
 
 _OTHER_TASKS = re.compile(r"(captions|person_keypoints|stuff|panoptic|image_info)_")
 _USUAL_NAMES = re.compile("annotation|instances|coco")
+_PART_NUMBER = re.compile(r"[_-]?(part)?[_-]?(?<![0-9])[0-9]{1,3}$")
 _SECTIONS = ("images", "annotations", "categories")
 
 Id = int | str
@@ -34,7 +35,9 @@ class _File:
 
 def coco_files(tree: Tree) -> list[Path]:
     """The JSON files that may hold boxes: not another task's, and not one picture's own."""
-    files = [file for file in tree.files(".json") if key(file.stem) not in tree.folder(file.parent).stems]
+    files = tree.files(".json")
+    sidecars = {file for file in files if key(file.stem) in tree.folder(file.parent).stems}
+    files = [file for file in files if file not in sidecars or len(sidecars) == 1]
     return [file for file in files if not _OTHER_TASKS.match(file.name)] or files
 
 
@@ -68,11 +71,10 @@ def read_coco(tree: Tree, paths: list[Path], findings: Findings) -> Contents | N
 def _drop_namesakes(tree: Tree, splits: dict[str, list[Entry]], findings: Findings) -> None:
     """val.json may use pictures in train/, but not one that train.json labels otherwise: its own 1.jpg is missing."""
     labels_of = {name: {entry.picture: entry.labels for entry in entries} for name, entries in splits.items()}
-    home_of = cache(tree.split_of)
     for name, entries in splits.items():
         kept = []
         for entry in entries:
-            home = home_of(entry.picture.parent)
+            home = tree.split_of(entry.picture.parent)
             ours, theirs = entry.labels, labels_of.get(home or name, {}).get(entry.picture)
             assert isinstance(ours, Labels)
             if home in (name, None) or not isinstance(theirs, Labels) or _corners(ours) == _corners(theirs):
@@ -142,18 +144,27 @@ def _by_id(path: Path, section: str, records: list[Record]) -> dict[Id, Record]:
 
 
 def _named(tree: Tree, files: list[_File]) -> Iterable[tuple[str, _File]]:
-    """Each file's split. Of rivals in one folder (train2014, train2017), the last by name is the plain `train`."""
-    taken: set[tuple[Path, str]] = set()
-    splits = [tree.split_of(file.path) for file in files]
+    """Each file's split. Of rivals in one folder (train2014, train2017), the latest is the plain `train`."""
+    taken: dict[tuple[Path, str], _File] = {}
+    splits = [tree.split_of_file(file.path) for file in files]
     are_parts = not any(splits) and len({file.path.parent for file in files}) == len(files)  # a folder a batch
     for file, split in sorted(zip(files, splits, strict=True), key=lambda pair: _preference(pair[0].path)):
         if are_parts:
             yield UNSPLIT, file
-        elif split is None or (file.path.parent, split) in taken:
+        elif split is None:
             yield file.path.stem, file
         else:
-            taken.add((file.path.parent, split))
-            yield split, file
+            first = taken.setdefault((file.path.parent, split), file)
+            yield split if file is first or _continues(first, file, files) else file.path.stem, file
+
+
+def _continues(first: _File, file: _File, files: list[_File]) -> bool:
+    """Whether `file` is the next part of `first` (train_1, train_2). A fold would share pictures with other files."""
+    if _PART_NUMBER.sub("", first.path.stem) != _PART_NUMBER.sub("", file.path.stem):
+        return False
+    names = {str(record.get("file_name")) for record in file.images}
+    others = (record for other in files if other is not file for record in other.images)
+    return not any(str(record.get("file_name")) in names for record in others)
 
 
 def _preference(path: Path) -> tuple[int, int, Path]:
@@ -180,7 +191,10 @@ def _entries(tree: Tree, file: _File, class_ids: dict[str, int], findings: Findi
         boxes[image_id].append(Box(x, y, x + width, y + height, class_id, at, ignored and not crowd, crowd, area))
 
     written = [str(record.get("file_name") or record.get("coco_url") or "") for record in images.values()]
-    pictures = tree.find_pictures(written, file.path, tree.split_of(file.path))
+    pictures = find_pictures(tree, written, file.path, tree.split_of_file(file.path))
+    for picture, count in Counter(filter(None, pictures)).items():
+        if count > 1:
+            findings.note("Pictures that a JSON lists under several ids, and that are used once for each", picture)
     entries = []
     for (image_id, record), name, picture in zip(images.items(), written, pictures, strict=True):
         if picture is None:

@@ -80,9 +80,19 @@ def _without_unsplit(splits: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
     return splits
 
 
+def _note_unused(splits: dict[str, list[Entry]], findings: Findings) -> None:
+    if {"train", "trainval"} & set(splits) and (others := [name for name in splits if name not in _USUAL_ORDER]):
+        used = {entry.picture for name in _USUAL_ORDER for entry in splits.get(name, ())}
+        for name in others:
+            for entry in splits[name]:
+                if entry.picture not in used:
+                    findings.note(f"Pictures of the split {name!r}, which is used only when named", entry.picture)
+
+
 class _Splits(Mapping[str, Samples]):
     def __init__(self, entries: dict[str, list[Entry]], findings: Findings, progress: Progress) -> None:
         entries = _without_unsplit({name: listing for name, listing in entries.items() if listing})
+        _note_unused(entries, findings)
         names = [name for name in _USUAL_ORDER if name in entries] + sorted(set(entries) - set(_USUAL_ORDER))
         self._entries = {name: entries[name] for name in names}
         self._findings, self._progress = findings, progress
@@ -108,7 +118,7 @@ class _Splits(Mapping[str, Samples]):
 
     def _load(self, name: str) -> Samples:
         entries, findings = self._entries[name], self._findings
-        clipped_before, problems_before = findings.counts[CLIPPED], len(findings.problems)
+        clipped_before, lost_before = findings.counts[CLIPPED], len(findings.boxes_lost)
         unread = [entry for entry in dict.fromkeys(entries) if entry not in self._samples]
         fresh = {}
         for done, entry in enumerate(prefetched(unread, lambda entry: (entry.picture, entry.unread_file))):
@@ -125,7 +135,7 @@ class _Splits(Mapping[str, Samples]):
                 f"{findings.examples[CLIPPED]}. Corners may have been written where a width and height belong, or the "
                 "pictures resized. Correct the labels."
             )
-        lost = [problem for problem in findings.problems[problems_before:] if problem.line is not None]
+        lost = findings.boxes_lost[lost_before:]
         if len(lost) >= 10 and len(lost) > boxes:
             raise LookonceError(
                 f"Most labels of the {name} split are unusable ({len(lost):,}, against {boxes:,} usable). The first: "

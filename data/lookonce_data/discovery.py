@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from lookonce.errors import LookonceError
 from lookonce.progress import Progress, silent
 from lookonce_data.coco import coco_files, read_coco
 from lookonce_data.dataset import Dataset
-from lookonce_data.folders import Tree
-from lookonce_data.labels import Contents, Findings
+from lookonce_data.folders import UNSPLIT, Tree
+from lookonce_data.labels import Contents, Entry, Findings
 from lookonce_data.samples import first_of
 from lookonce_data.voc import read_voc
 from lookonce_data.yolo import read_yolo
 from lookonce_data.yolo_config import Config, find_config
 
 _EXPECTED = "pictures with Pascal VOC XML, YOLO txt or COCO JSON labels"
+_CLEARLY_MORE = 1.1
+
+_Reader = Callable[[Findings], Contents | None]
 
 
 class NoLabelsError(LookonceError):
@@ -34,7 +40,7 @@ def open_dataset(path: str | os.PathLike[str], progress: Progress = silent) -> D
     given = Path(os.path.abspath(path))  # noqa: PTH100 (`resolve` would lose a link's name)
     findings = Findings()
     if given.is_dir():
-        contents = _read_folder(Tree(given), findings)
+        contents, findings = _read_folder(Tree(given), findings)
     elif not given.exists():
         raise LookonceError(f"{path} does not exist; expected a dataset's folder, YAML or JSON.")
     elif given.is_file() and given.suffix.lower() in (".yaml", ".yml"):
@@ -58,26 +64,54 @@ def open_dataset(path: str | os.PathLike[str], progress: Progress = silent) -> D
     return Dataset(Path(path), contents, findings, progress)
 
 
-def _read_folder(tree: Tree, findings: Findings) -> Contents | None:
-    """Converters leave one dataset in several formats. A YAML comes first, then VOC, COCO and bare YOLO."""
+def _read_folder(tree: Tree, findings: Findings) -> tuple[Contents | None, Findings]:
+    """Converters leave one dataset in several formats, some of them in part. A YAML decides, else the fullest does."""
     config = find_config(tree, findings)
+    contents = None
     if config is not None:
         _require_one_dataset(tree, config)
-        if contents := read_yolo(tree, config, findings):
-            return contents
-        findings.near_misses += findings.problems
-        findings.problems.clear()
-    contents = (
-        read_voc(tree, findings)
-        or read_coco(tree, coco_files(tree), findings)
-        or (None if config else read_yolo(tree, None, findings))
-    )
+        contents = read_yolo(tree, config, findings)
+    if contents is None:
+        readers: list[_Reader] = [partial(read_voc, tree), lambda own: read_coco(tree, coco_files(tree), own)]
+        if config is None:
+            readers.append(partial(read_yolo, tree, None))
+        contents, findings = _fullest(tree, readers, findings)
     if contents is not None:
+        _split_by_picture_folders(tree, contents)
         used = {entry.picture.parent for entries in contents.splits.values() for entry in entries}
         for folder in tree.folders:
             if folder.pictures and folder.path not in used:
-                findings.note(f"Folders of pictures that no {contents.format.upper()} label describes", folder.path)
-    return contents
+                findings.note(f"Folders of pictures that were not read as {contents.format.upper()}", folder.path)
+    return contents, findings
+
+
+def _fullest(tree: Tree, readers: list[_Reader], misses: Findings) -> tuple[Contents | None, Findings]:
+    """The first format that is there, unless a later one labels clearly more pictures."""
+    best, its_findings, to_beat = None, misses, -1.0
+    for read in readers:
+        if to_beat >= sum(len(folder.pictures) for folder in tree.folders):
+            break
+        try:
+            contents = read(own := Findings())
+        except LookonceError:
+            if best is None:
+                raise
+            continue
+        if contents is None:
+            misses.near_misses += own.near_misses + own.problems
+        elif (count := len(contents.labelled)) > to_beat:
+            best, its_findings, to_beat = contents, own, count * _CLEARLY_MORE
+    return best, its_findings
+
+
+def _split_by_picture_folders(tree: Tree, contents: Contents) -> None:
+    """One set of labels may cover pictures that lie in train and val folders."""
+    by_split: dict[str, list[Entry]] = defaultdict(list)
+    for entry in contents.splits.get(UNSPLIT, ()):
+        by_split[tree.split_of(entry.picture.parent) or UNSPLIT].append(entry)
+    if len(contents.splits) == 1 and len(by_split.keys() - {UNSPLIT}) > 1:
+        contents.splits.clear()
+        contents.splits.update(by_split)
 
 
 def _require_one_dataset(tree: Tree, config: Config) -> None:
@@ -92,9 +126,10 @@ def _require_one_dataset(tree: Tree, config: Config) -> None:
 def _read_json(file: Path, findings: Findings) -> Contents | None:
     """Its pictures are beside it or, as in the official layout, beside its `annotations` folder."""
     tree = Tree(file.parent)
-    if re.search("ann|label|json", file.parent.name.lower()) and not any(folder.pictures for folder in tree.folders):
+    if re.search("ann|label|json", file.parent.name.lower()) and not tree.folder(file.parent).pictures:
         tree = Tree(file.parent.parent)
     contents = read_coco(tree, [file], findings)
     if contents is None:
         raise LookonceError(f"{file} is not COCO JSON; expected an object with images, annotations and categories.")
+    _split_by_picture_folders(tree, contents)
     return contents

@@ -1,4 +1,4 @@
-"""What a dataset's folders hold, and which pictures a label file means."""
+"""What a dataset's folders hold, and the splits that their names mean."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -19,14 +19,14 @@ MAX_FOLDERS = 200_000
 UNSPLIT = "all"
 
 _SPLIT = re.compile(r"(?<![a-z])(train[_-]?val|train|val|test)(?:ing|id|idation|set)?(?![a-z])")
-_MASKS = re.compile(r"segmentation|mask", re.IGNORECASE)
-_FEW_FOLDERS = 8
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_TRAINERS_OUTPUT = re.compile(r"/runs/(detect|segment|pose|obb|(train|val)/exp\d*)$")  # plots and predictions
 _NOT_DATA = frozenset({"__MACOSX", "__pycache__", "node_modules", "site-packages"})
 
 
 def split_named(text: str) -> str | None:
-    """train, val, trainval or test, if `text` (`valid`, `instances_train2017`) names one."""
-    found = _SPLIT.findall(text.lower())
+    """train, val, trainval or test, if `text` (`valid`, `instances_train2017`, `TestImages`) names one."""
+    found = _SPLIT.findall(_CAMEL_HUMP.sub("_", text).lower())
     return re.sub("[_-]", "", found[-1]) if found else None
 
 
@@ -92,9 +92,31 @@ class Folder:
         """Each child's name in lower case → its name."""
         return {child.lower(): child for child in self.children}
 
+    @cached_property
+    def text_stem_in_any_case(self) -> dict[str, str]:
+        """Each text file's stem in lower case → its stem."""
+        return {stem.lower(): stem for stem in self.named(".txt")}
+
+    @cached_property
+    def splits_of_children(self) -> set[str]:
+        return set(filter(None, map(split_named, self.children)))
+
+    @cached_property
+    def _picture_in_any_case(self) -> dict[str, str]:
+        return {stem.lower(): name for stem, name in self.stems.items()}
+
     def picture(self, written: str) -> str | None:
-        """The picture of this name, or else of this stem."""
-        return self.pictures.get(written) or self.stems.get(written) or self.stems.get(stem_of(written))
+        """The picture of this name, or else of this stem, or else of this stem as Windows compares it."""
+        return (
+            self.pictures.get(written)
+            or self.stems.get(written)
+            or self.stems.get(stem_of(written))
+            or self._picture_in_any_case.get(stem_of(written).lower())
+        )
+
+    def is_same(self, other: Folder) -> bool:
+        """Also through a link."""
+        return self is other or self.path.samefile(other.path)
 
     def named(self, suffix: str) -> dict[str, str]:
         """Stem → name, of the files with this suffix in any case."""
@@ -111,6 +133,7 @@ class Tree:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._scanned: dict[Path, Folder] = {}
+        self._splits: dict[Path, str | None] = {}
 
     def folder(self, path: Path) -> Folder:
         """Any folder, also outside `root`."""
@@ -132,7 +155,8 @@ class Tree:
             return
         yield (folder := self.folder(path))
         for child in folder.children:
-            yield from self.walk(path / child, (*above, real))
+            if not _TRAINERS_OUTPUT.search((path / child).as_posix()):
+                yield from self.walk(path / child, (*above, real))
 
     @cached_property
     def folders(self) -> list[Folder]:
@@ -144,84 +168,29 @@ class Tree:
         return [folder.path / name for folder in folders for end in suffixes for name in folder.named(end).values()]
 
     def split_of(self, path: Path) -> str | None:
-        """The split that a path names. Folders above the dataset say nothing about it."""
+        """The split that a folder's path names. Folders above the dataset say nothing about it."""
+        if path not in self._splits:
+            self._splits[path] = self._find_split(path)
+        return self._splits[path]
+
+    def split_of_file(self, file: Path) -> str | None:
+        return split_named(file.name) or self.split_of(file.parent)
+
+    def _find_split(self, path: Path) -> str | None:
         if not path.is_relative_to(self.root):
             return split_named("/".join(path.parts[-2:]))
-        own = self.root.name if is_split_name(self.root.name) else ""
-        return split_named(f"{own}/{path.relative_to(self.root)}")
-
-    def find_pictures(self, written: Sequence[str], source: Path, split: str | None) -> list[Path | None]:
-        """The picture that each name or path in the file `source` means, or None where there is none.
-
-        Names repeat between folders (train/1.jpg, val/1.jpg), so names that were written with one folder are
-        looked for together, in the one folder that suits them best.
-        """
-        groups: dict[tuple[str, ...], list[tuple[int, str]]] = defaultdict(list)
-        for index, text in enumerate(written):
-            if parts := written_parts(text):
-                groups[parts[:-1]].append((index, parts[-1]))
-        found: list[Path | None] = [None] * len(written)
-        for steps, names in groups.items():
-            home = self._home([name for _, name in names], steps, source, split)
-            if home is None:
-                continue
-            for index, name in names:
-                folder = home if home.picture(name) else self._only_other(name, home)
-                if folder and (picture := folder.picture(name)):
-                    found[index] = folder.path / picture
-        return found
-
-    def _home(self, names: list[str], steps: tuple[str, ...], source: Path, split: str | None) -> Folder | None:
-        def suitability(folder: Folder) -> tuple[int, ...]:
-            own_split = self.split_of(folder.path)
-            return (
-                not _MASKS.search(folder.path.name),
-                own_split == split,
-                _shared_steps(folder.path.parts, source.parent.parts),
-                _shared_steps(reversed(folder.path.parts), reversed(source.parent.parts)),
-                sum(folder.picture(name) is not None for name in names),
-                sum(name in folder.pictures for name in names),
-                folder.path.name.lower() in ("images", "jpegimages"),
-                -len(folder.path.parts),
-            )
-
-        for start in range(len(steps) + 1):  # the longest ending of the written folder that is here
-            if start < len(steps):
-                ending = self._by_ending.get(steps[start:], [])
-                holders = [folder for folder in ending if any(map(folder.picture, names))]
-            else:
-                holders = self._holders(names, split_named("/".join(steps[-2:])), source)
-            if len(holders) == 1:
-                return holders[0]
-            if holders:
-                first, second, *_ = sorted(holders, key=suitability, reverse=True)
-                if suitability(first) == suitability(second) and not first.path.samefile(second.path):
-                    raise LookonceError(
-                        f"{source} could describe the pictures in {first.path} or those in {second.path}, which "
-                        "have the same names. Move one of the two folders out of the dataset."
-                    )
-                return first
-        return None
-
-    def _holders(self, names: list[str], written_split: str | None, source: Path) -> list[Folder]:
-        """The folders that have any of `names`, when no written folder helps."""
-        # Where every clip has a 0001.jpg, asking each folder about each name would take quadratic time.
-        nearby = self._by_ancestor.get(source.parent.parent, [])
-        holders = [folder for folder in nearby if len(nearby) <= _FEW_FOLDERS and any(map(folder.picture, names))]
-        if not any(all(map(folder.picture, names)) and not _MASKS.search(folder.path.name) for folder in holders):
-            stems = sorted({*names, *map(stem_of, names)})
-            holders = list(dict.fromkeys(folder for stem in stems for folder in self._by_stem.get(stem, ())))
-        return [folder for folder in holders if written_split in (None, self.split_of(folder.path) or written_split)]
-
-    def _only_other(self, name: str, home: Folder) -> Folder | None:
-        """The one folder of `home`'s split that has this picture."""
-        holders = self._by_stem.get(stem_of(name), [])
-        if len(holders) == 1 and self.split_of(holders[0].path) == self.split_of(home.path):
-            return None if _MASKS.search(holders[0].path.name) else holders[0]
-        return None
+        named = [step for step in (path, *path.parents) if self.root in step.parents and split_named(step.name)]
+        # In val/train or train/test_tube, the inner name is a class's. A split has other splits beside it.
+        likeliest = (
+            *(step for step in named if len(self.folder(step.parent).splits_of_children) > 1),
+            *(step for step in (*named, self.root) if is_split_name(step.name)),
+            *named,
+        )
+        return split_named(likeliest[0].name) if likeliest else None
 
     @cached_property
-    def _by_ending(self) -> dict[tuple[str, ...], list[Folder]]:
+    def by_ending(self) -> dict[tuple[str, ...], list[Folder]]:
+        """The folders of pictures whose paths end in these steps."""
         index = defaultdict(list)
         for folder in self.folders:
             if folder.pictures:
@@ -231,7 +200,8 @@ class Tree:
         return index
 
     @cached_property
-    def _by_ancestor(self) -> dict[Path, list[Folder]]:
+    def by_ancestor(self) -> dict[Path, list[Folder]]:
+        """The folders of pictures at or under a path."""
         index = defaultdict(list)
         for folder in self.folders:
             for ancestor in (folder.path, *folder.path.parents) if folder.pictures else ():
@@ -239,18 +209,10 @@ class Tree:
         return index
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[Folder]]:
+    def by_stem(self) -> dict[str, list[Folder]]:
+        """The folders that have a picture of this stem, in lower case."""
         index = defaultdict(list)
         for folder in self.folders:
-            for stem in folder.stems:
+            for stem in dict.fromkeys(map(str.lower, folder.stems)):
                 index[stem].append(folder)
         return index
-
-
-def _shared_steps(first: Iterable[str], second: Iterable[str]) -> int:
-    count = 0
-    for one, other in zip(first, second, strict=False):
-        if one != other:
-            break
-        count += 1
-    return count

@@ -59,10 +59,15 @@ class Findings:
     problems: list[Problem] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)  # of each kind of note
     examples: dict[str, object] = field(default_factory=dict)
+    boxes_lost: list[Problem] = field(default_factory=list)  # those problems that are about one object
     near_misses: list[Problem] = field(default_factory=list)  # broken files of a format that was passed over
 
     def problem(self, file: Path, line: int | None, message: str) -> None:
         self.problems.append(Problem(file, line, message))
+
+    def lose_box(self, file: Path, line: int | None, message: str) -> None:
+        self.problem(file, line, message)
+        self.boxes_lost.append(self.problems[-1])
 
     def note(self, kind: str, example: object) -> None:
         """Count something that was usable, but that the user may not expect."""
@@ -90,6 +95,12 @@ class Contents:
     class_names: tuple[str, ...]
     splits: dict[str, list[Entry]]
     category_ids: tuple[int | str, ...] | None = None
+
+    @property
+    def labelled(self) -> set[Path]:
+        """The pictures that a file describes."""
+        entries = (entry for entries in self.splits.values() for entry in entries)
+        return {entry.picture for entry in entries if callable(entry.labels) or entry.labels.file != entry.picture}
 
 
 CLIPPED = "Boxes that reach well outside their picture, and were clipped"
@@ -119,7 +130,7 @@ def load_sample(entry: Entry, findings: Findings) -> Sample | None:
         if not (0 <= x1 < x2 - 0.01 and x2 <= width and 0 <= y1 < y2 - 0.01 and y2 <= height):
             if fault := _fault(x1, y1, x2, y2, height, width):
                 line, name = labels.locate(box.at)
-                findings.problem(labels.file, line, f"{name} {fault}")
+                findings.lose_box(labels.file, line, f"{name} {fault}")
                 continue
             if not _fit([(x1, y1, x2, y2)], height, width):
                 findings.note(CLIPPED, labels.file)

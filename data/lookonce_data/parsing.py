@@ -25,6 +25,7 @@ MAX_YAML_ALIASES = 16
 
 # Terminal colours, control characters that are not spaces, zero-width spaces, stray BOMs and half characters.
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff\ud800-\udfff]")
+_QUOTED_WINDOWS_PATH = re.compile(r'"[A-Za-z]:\\[^"\n]*"')  # YAML would read a line break and a tab in "D:\new\train"
 
 
 class UnreadableError(LookonceError):
@@ -47,14 +48,18 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes:
         raise UnreadableError(path, None, f"cannot be read ({error.strerror})") from error
 
 
-def read_lines(path: Path, limit_bytes: int = MAX_LIST_BYTES) -> list[tuple[int, str]]:
-    """(line number, stripped text) of each line that is not blank."""
+def read_text(path: Path, limit_bytes: int) -> str:
     content = read_bytes(path, limit_bytes)
     try:
-        text = content.decode(json.detect_encoding(content))
+        return content.decode(json.detect_encoding(content))
     except UnicodeError as error:
         raise UnreadableError(path, None, "is not UTF-8 or UTF-16 text") from error
-    return [(number, line) for number, line in enumerate(map(str.strip, text.splitlines()), 1) if line]
+
+
+def read_lines(path: Path, limit_bytes: int = MAX_LIST_BYTES) -> list[tuple[int, str]]:
+    """(line number, stripped text) of each line that is not blank."""
+    lines = map(str.strip, read_text(path, limit_bytes).splitlines())
+    return [(number, line) for number, line in enumerate(lines, 1) if line]
 
 
 def parse_json(path: Path, content: bytes) -> Any:
@@ -83,10 +88,21 @@ class _TextLoader(yaml.BaseLoader):
             raise OverflowError
         return super().compose_node(parent, index)
 
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        numbers: set[str] = set()
+        for name, _ in node.value:
+            if isinstance(name.value, str) and name.value.isdecimal():
+                if name.value in numbers:  # YAML would keep the later of two names for a class
+                    raise yaml.MarkedYAMLError(problem=f"{name.value} is a key twice", problem_mark=name.start_mark)
+                numbers.add(name.value)
+        return super().construct_mapping(node, deep)
+
 
 def read_yaml(path: Path) -> Any:
+    text = read_text(path, MAX_YAML_BYTES).expandtabs()  # PyYAML takes no tab for a space
+    text = _QUOTED_WINDOWS_PATH.sub(lambda found: found[0].replace("\\", "/"), text)
     try:
-        return yaml.load(read_bytes(path, MAX_YAML_BYTES), _TextLoader)
+        return yaml.load(text, _TextLoader)
     except OverflowError as error:
         raise LookonceError(
             f"{path} is over the limit of {MAX_YAML_ALIASES} YAML aliases (`*name`). Write their values out."

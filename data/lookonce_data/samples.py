@@ -57,7 +57,9 @@ class Problem:
 
 def first_of(problems: Sequence[Problem]) -> str:
     """A sentence to end an error with, if there are problems."""
-    return f" The first of {len(problems):,} problems: {problems[0]}." if problems else ""
+    if len(problems) > 1:
+        return f" The first of {len(problems):,} problems: {problems[0]}."
+    return f" The problem: {problems[0]}." if problems else ""
 
 
 def place(file: Path, line: int | None) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 
 from lookonce_data.dataset import Dataset, Samples
 from lookonce_data.folders import UNSPLIT
+from lookonce_data.samples import listed
 from lookonce_data.scores import SIZES, object_areas, unique_names
 from lookonce_data.splits import hold_out
 
@@ -34,6 +35,9 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
             )
         if held_out and pool == UNSPLIT:
             splits = {"train": kept, "val": held_out} | {name: splits[name] for name in splits if name != UNSPLIT}
+    spellings = Counter(map(str.casefold, dataset.class_names))
+    if alike := [name for name in dataset.class_names if spellings[name.casefold()] > 1]:
+        notes.append(f"Classes that are kept apart, though their names differ at most in case: {listed(alike)}")
     names = unique_names(dataset.class_names)
     return {
         "format": dataset.format,

@@ -2,108 +2,84 @@
 
 from __future__ import annotations
 
-import logging
 import math
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from lookonce.errors import LookonceError
 from lookonce.spec import MAX_CLASSES
-from lookonce_data.folders import UNSPLIT, Folder, Tree, is_split_name, key
+from lookonce_data.folders import UNSPLIT, Tree, key
 from lookonce_data.labels import Box, Contents, Entry, Findings, Labels
-from lookonce_data.parsing import MAX_LABEL_BYTES, UnreadableError, number, read_lines
-from lookonce_data.yolo_config import NAMES_FILES, Config, class_names, split_pictures
-
-log = logging.getLogger(__name__)
+from lookonce_data.parsing import MAX_LABEL_BYTES, UnreadableError, read_lines
+from lookonce_data.yolo_config import Config, split_pictures
+from lookonce_data.yolo_folders import (
+    LabelFolders,
+    check_label_folders,
+    find_label_folders,
+    label_name,
+    namesakes,
+    row_values,
+)
+from lookonce_data.yolo_names import class_names, config_above, numbered_classes, require_one_order
 
 _SURELY_PIXELS = 2.0  # no fraction is this far outside its picture
-_LABEL_FOLDERS = ("labels", "label", "annotations", "txt")
+_VISIBILITIES = {0, 1, 2}  # of a keypoint
 
 
 def read_yolo(tree: Tree, config: Config | None, findings: Findings) -> Contents | None:
     """The YOLO dataset in `tree`, or None if no picture has a label file."""
     splits = split_pictures(tree, config, findings)
     picture_folders = dict.fromkeys(picture.parent for pictures in splits.values() for picture in pictures)
-    label_folders = {path: found for path in picture_folders if (found := _label_folder(tree, tree.folder(path)))}
-    if not label_folders:
+    label_folders = find_label_folders(tree, map(tree.folder, picture_folders))
+    left_out = {folder.path for folder in namesakes(tree, label_folders)}
+    label_folders = {pictures: labels for pictures, labels in label_folders.items() if pictures.path not in left_out}
+    check_label_folders(label_folders, findings)
+    for path in {picture.parent for picture in splits.get(UNSPLIT, ())}:  # a logo or a plot is not background
+        if tree.folder(path) not in label_folders and "images" not in path.parts[len(tree.root.parts) :]:
+            left_out.add(path)
+    if left_out:
+        splits = {name: [path for path in paths if path.parent not in left_out] for name, paths in splits.items()}
+
+    files = _label_files(tree, label_folders, [picture for pictures in splits.values() for picture in pictures])
+    if not any(files.values()):
         return None
-    if config is None and UNSPLIT in splits:  # a logo or a plot beside the dataset is not background
-        splits[UNSPLIT] = [picture for picture in splits[UNSPLIT] if picture.parent in label_folders]
-    _report_strays(tree, label_folders, findings)
-
-    files: dict[Path, Path | None] = {}
-    for picture in (picture for pictures in splits.values() for picture in pictures):
-        folder = label_folders.get(picture.parent)
-        name = folder and _label_name(folder, picture.name)
-        files[picture] = folder.path / name if folder and name else None
-
-    rows = _Rows(MAX_CLASSES, has_keypoints=config is not None and "kpt_shape" in config.fields)
+    _note_unlisted(label_folders, files, findings)
+    described = config or config_above(tree)
+    rows = _Rows(MAX_CLASSES, has_keypoints=described is not None and "kpt_shape" in described.fields)
     names = class_names(tree, config) or _numbered_classes(rows, [file for file in files.values() if file])
+    require_one_order(names, label_folders.values(), findings)
     rows = replace(rows, num_classes=len(names))
+
     entries = {}
     for picture, file in files.items():
-        if file is None:
+        if file:
+            entries[picture] = Entry(picture, partial(rows.read, file, findings), file)
+        elif key(picture.stem) in tree.folder(picture.parent).named(".xml"):  # labelImg changes format at one click
+            findings.problem(picture, None, "has an XML file but no YOLO label file")
+        else:
             findings.note("Pictures with no label file, which count as background", picture)
-        entries[picture] = Entry(picture, partial(rows.read, file, findings) if file else Labels(picture, []), file)
-    return Contents("yolo", names, {name: [entries[path] for path in paths] for name, paths in splits.items()})
+            entries[picture] = Entry(picture, Labels(picture, []))
+    by_split = {name: [entries[path] for path in paths if path in entries] for name, paths in splits.items()}
+    return Contents("yolo", names, by_split)
 
 
-def _label_name(labels: Folder, picture_name: str) -> str | None:
-    texts, name = labels.named(".txt"), key(picture_name)
-    return texts.get(name.rpartition(".")[0]) or texts.get(name)
+def _label_files(tree: Tree, label_folders: LabelFolders, pictures: list[Path]) -> dict[Path, Path | None]:
+    files: dict[Path, Path | None] = {}
+    for picture in pictures:
+        labels = label_folders.get(folder := tree.folder(picture.parent))
+        name = labels and label_name(folder, labels, picture.name)
+        files[picture] = labels.path / name if labels and name else None
+    return files
 
 
-def _label_folder(tree: Tree, pictures: Folder) -> Folder | None:
-    for folder in _label_candidates(tree, pictures.path):
-        if folder.named(".txt") and any(_label_name(folder, name) for name in pictures.pictures):
-            return folder
-    return None
-
-
-def _label_candidates(tree: Tree, path: Path) -> Iterator[Folder]:
-    """`labels` in place of `images`, then the pictures' own folder, then `labels` further up or inside."""
-
-    def under(parent: Path, *steps: str) -> Iterator[Folder]:
-        for child in map(tree.folder(parent).child_in_any_case.get, _LABEL_FOLDERS):
-            if child and (found := parent.joinpath(child, *steps)).is_dir():
-                yield tree.folder(found)
-
-    for seen in dict.fromkeys([path, path.resolve()]):
-        for folder in seen, *seen.parents:
-            if folder.name.lower() in ("images", "jpegimages"):
-                yield from under(folder.parent, *seen.relative_to(folder).parts)
-                break
-        yield tree.folder(seen)
-    for parent in path, *path.parents:
-        if parent.is_relative_to(tree.root):
-            steps = path.relative_to(parent).parts
-            yield from under(parent, *steps)
-            if steps and not is_split_name(steps[0]):
-                yield from under(parent, *steps[1:])
-    for parent in path.parents:  # one flat folder for every split, unless names repeat between splits
-        if parent.is_relative_to(tree.root):
-            yield from under(parent)
-
-
-def _report_strays(tree: Tree, label_folders: dict[Path, Folder], findings: Findings) -> None:
-    """Name the label files that have no picture, and refuse one that two pictures would share."""
-    owners: dict[Folder, dict[str, Path]] = defaultdict(dict)
-    for path, labels in label_folders.items():
-        for picture in tree.folder(path).pictures.values():
-            name = _label_name(labels, picture)
-            if name and (other := owners[labels].setdefault(name, path)) != path and not other.samefile(path):
-                raise LookonceError(
-                    f"{labels.path / name} could label a picture in {other} or one in {path}. "
-                    "Give each folder of pictures its own folder of labels."
-                )
-    for labels, owned in owners.items():
-        for stem, name in labels.named(".txt").items():
-            is_other = name in NAMES_FILES or is_split_name(stem) or stem.lower().startswith(("readme", "license"))
-            if name not in owned and not is_other:
-                findings.problem(labels.path / name, None, "has no picture of the same name")
+def _note_unlisted(label_folders: LabelFolders, files: dict[Path, Path | None], findings: Findings) -> None:
+    listed = Counter(picture.parent for picture in files)
+    for pictures, labels in label_folders.items():
+        for name in pictures.pictures.values() if listed[pictures.path] < len(pictures.pictures) else ():
+            if pictures.path / name not in files and label_name(pictures, labels, name):
+                findings.note("Labelled pictures that no split lists", pictures.path / name)
 
 
 def _numbered_classes(rows: _Rows, files: list[Path]) -> tuple[str, ...]:
@@ -113,8 +89,7 @@ def _numbered_classes(rows: _Rows, files: list[Path]) -> tuple[str, ...]:
             highest = max([highest, *(box.class_id for box in rows.read(file, Findings()).boxes)])
         except UnreadableError:
             continue  # reported when its split is read
-    log.warning("No data.yaml, classes.txt or obj.names names the classes, so they are called by their numbers.")
-    return tuple(map(str, range(highest + 1)))
+    return numbered_classes(highest + 1)
 
 
 @dataclass(frozen=True)
@@ -128,9 +103,9 @@ class _Rows:
         boxes = []
         lines = [(line, text) for line, text in read_lines(file, MAX_LABEL_BYTES) if not text.startswith("#")]
         for line, text in lines:
-            values = list(map(number, text.split()))
+            values = row_values(text)
             if len(values) < 5 or not math.isfinite(sum(values)):
-                findings.problem(file, line, f"{text[:80]!r} is not a class number and at least four more numbers")
+                findings.lose_box(file, line, f"{text[:80]!r} is not a class number and at least four more numbers")
             else:
                 boxes.append(self._box(values[:5] if self.has_keypoints else values, file, line))
         if lines and not boxes:
@@ -150,6 +125,8 @@ class _Rows:
                 f"{self.num_classes - 1}. Add the missing class names or, if the ids start at 1, lower each by one."
             )
         if max(points) >= _SURELY_PIXELS:
+            if len(points) % 3 == 1 and max(points[:4]) < _SURELY_PIXELS and set(points[6::3] or [-1]) <= _VISIBILITIES:
+                raise LookonceError(f"{file}:{line}: the row seems to end in keypoints. Give kpt_shape in a data.yaml.")
             raise LookonceError(
                 f"{file}:{line}: the value {max(points):g} looks like pixels; YOLO labels are fractions from 0 to 1. "
                 "Divide by the picture's width and height."

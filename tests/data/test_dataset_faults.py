@@ -62,6 +62,11 @@ def test_empty_and_absent_label_files_are_background(tmp_path):
             ("val.json", None),
         ),
         (usual("a.jpg a.xml b.xml"), ("b.xml", None)),
+        ({**usual("a.jpg a.xml b.jpg"), "b.xml": xml().replace("object>", "Object>")}, ("b.xml", None)),
+        ({**usual("a.jpg a.xml"), "old/a.xml": xml(BOXES[:1])}, ("a.xml", None)),
+        ({**usual("a.jpg a.xml"), "ImageSets/Main/train.txt": "a\na copy"}, ("train.txt", 2)),
+        ({**YOLO, **usual("b.jpg b.xml")}, ("b.jpg", None)),
+        ({"day/a.jpg": JPEG, "set.json": coco("day/a.jpg", "night/a.jpg")}, ("set.json", None)),
         ({**usual("a.jpg a.xml"), "ImageSets/Main/train.txt": "a\ngone"}, ("train.txt", 2)),
         ({**usual("a.jpg b.jpg"), "set.json": coco("a.jpg")}, ("b.jpg", None)),
         ({"a.jpg": JPEG, "set.json": coco("a.jpg", "gone.jpg")}, ("set.json", None)),
@@ -140,6 +145,22 @@ CORNERS["annotations"] = [{"image_id": 0, "category_id": 3, "bbox": [60 + i, 50,
         ({**usual("a.jpg a.txt"), "one.yaml": NAMES, "two.yaml": "names: [a, b]"}, "several dataset YAMLs"),
         (usual("images/train/1.jpg images/val/1.jpg labels/1.txt"), "could label a picture in"),
         (usual("left/a.jpg right/a.jpg xml/a.xml"), "could describe the pictures in"),
+        (usual("photos/a.jpg new/a.txt old/a.txt"), "both have labels for the pictures"),
+        ({**usual("photos/a.jpg new/a.xml"), "old/a.xml": xml(BOXES[:1])}, "describe .* differently"),
+        (
+            {**YOLO, **usual(" ".join(f"images/{n}.jpg labels/id-{n}.txt" for n in range(10)))},
+            "10 label files with no picture .* 10 pictures have no label",
+        ),
+        ({**YOLO, "data.yaml": "names:\n  0: cat\n  1: dog\n  1: fox"}, "data.yaml:4: .*1 is a key twice"),
+        (
+            {**YOLO, **usual("more/b.jpg more/b.txt"), "classes.txt": "cat", "more/classes.txt": "dog\ncat"},
+            "number the classes differently",
+        ),
+        ({**YOLO, "a.txt": "0 0.5 0.5 0.2 0.2 0.5 0.5 2 0 0 0"}, "a.txt:1: .* keypoints"),
+        (
+            {"a.jpg": JPEG, "set.json": {**coco("a.jpg"), "annotations": [{"image_id": 0, "category_id": 3}] * 10}},
+            "Most labels",
+        ),
         ({"a.jpg": JPEG, "a.xml": xml([("cat", 0.1, 0.2, 0.5, 0.6)])}, "a.xml:3: the box looks like fractions"),
         ({"a.jpg": JPEG, "a.xml": xml([("cat", 20, 40, 180, 120)], size=(200, 160))}, "seems resized"),
         (coco_with(bbox=[0.1, 0.2, 0.3, 0.3]), r"annotations\[0\] looks like fractions"),
@@ -180,14 +201,23 @@ def test_a_picture_over_the_limit_is_named_undecoded(tmp_path):
     assert "over the limit" in problem.message
 
 
-def test_a_folder_that_no_label_describes_is_noted(tmp_path):
-    (note,) = open_dataset(write(tmp_path, usual("a.jpg a.xml later/z.jpg"))).notes
-    assert str(tmp_path / "later") in note
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        (usual("a.jpg a.xml later/z.jpg"), "later"),
+        (usual("train/a.jpg train/a.xml night/z.jpg night/z.xml"), "z.jpg"),
+        ({**YOLO, **usual("z.jpg z.txt"), "train.txt": "a.jpg"}, "z.jpg"),
+        ({**YOLO, **usual("later/z.jpg later/z.txt"), "train.txt": "a.jpg"}, "later"),
+    ],
+)
+def test_pictures_that_training_would_not_use_are_noted(tmp_path, files, named):
+    (note,) = open_dataset(write(tmp_path, files)).notes
+    assert note.endswith(named)
 
 
 def test_no_dataset(tmp_path):
     with pytest.raises(LookonceError, match="does not exist"):
         open_dataset(tmp_path / "gone")
-    for files in {}, {"a.jpg": JPEG, "notes.txt": "From the east camera.", "camera.yaml": "fps: 30"}:
+    for files in {}, {"a.jpg": JPEG, "captions/a.txt": "From the east camera.", "camera.yaml": "fps: 30"}:
         with pytest.raises(NoLabelsError):
             open_dataset(write(tmp_path, files))

@@ -83,7 +83,51 @@ LAYOUTS = {
         "labels/train/a.txt": "\ufeff" + ROWS.replace(" ", "\t").replace("\n", " \r\n\r\n"),
         "labels/val/b.txt": ROWS.replace("0 0.3", "0.0 3e-1").encode("utf-16"),
     },
+    "yolo tabs in the yaml": {**SPLIT_FIRST, "data.yaml": "train:\ttrain\nval:\tvalid\nnames:\n\t- cat\n\t- dog"},
+    "yolo quoted windows": with_yaml(SPLIT_FIRST, r'"C:\Users\x\train\images"', r'"D:\new\valid\images"'),
+    "yolo yaml in a folder": {
+        **usual("day/a.jpg day/a.txt night/b.jpg night/b.txt"),
+        **under("cfg", with_yaml({}, "day", "night")),
+    },
+    "yolo labels of any name": {
+        **usual("TrainImages/a.jpg ValImages/b.jpg TrainBoxes/a.txt ValBoxes/b.txt"),
+        "Classes.txt": "1: dog\n0: cat",
+    },
+    "yolo valid for val": {
+        **usual("images/train/a.jpg images/val/b.jpg labels/train/A.txt labels/valid/b.txt"),
+        "labels/valid/b.txt": ROWS.replace("\n", " # checked\n"),
+        "data.yaml": NAMES,
+    },
+    "yolo autosplit": {
+        **FLAT_YOLO,
+        "autosplit_train.txt": "./images/a.jpg",
+        "autosplit_val.txt": "./images/b.jpg",
+        "data.yaml": NAMES,
+    },
+    "yolo lists of stems": {**FLAT_YOLO, **SETS, "ImageSets/Layout/val.txt": "a", "data.yaml": NAMES},
+    "yolo beside plots and masks": {
+        **SPLIT_FIRST,
+        **usual("runs/detect/train/results.jpg runs/val/exp2/batch.jpg train/masks/a.jpg logo.jpg"),
+        "train_errors.txt": "valid/images/b.jpg",
+        "data.yaml": NAMES,
+    },
+    "yolo beside part of it as coco": {**IMAGES_FIRST, "classes.txt": "cat\ndog", "val.json": coco("b.jpg")},
     "voc": {**VOC, **SETS},
+    "voc one folder for two splits": usual("images/train/a.jpg images/val/b.jpg xml/a.xml xml/B.xml"),
+    "voc classes named like splits": usual(
+        "train/test_tube/a.jpg train/test_tube/a.xml val/train/b.jpg val/train/b.xml"
+    ),
+    "voc lists for each class": {
+        **VOC,
+        **under("ImageSets/Main", {"train_train.txt": "a 1", "train_val.txt": "b 1"}),
+        **under("ImageSets/Main", {"cat_train.txt": "a.jpg 1", "cat_val.txt": "b.jpg -1"}),
+    },
+    "voc with a copy": {**VOC, **SETS, **usual("Backup/a.xml Backup/b.xml")},
+    "voc objects in a wrapper": {
+        **VOC,
+        **SETS,
+        "Annotations/a.xml": xml().replace("</size>", "</size><all>").replace("</annotation>", "</all></annotation>"),
+    },
     "voc other lists": {
         **VOC,
         **SETS,
@@ -112,6 +156,8 @@ LAYOUTS = {
     },
     "voc filename field": {**usual("train/a.jpg val/b.jpg val/b.xml"), "train/1.xml": xml(filename="C:\\x\\a.jpg")},
     "coco official": {**OFFICIAL, "annotations/captions_val2017.json": {"images": [], "annotations": []}},
+    "coco beside panoptic masks": {**OFFICIAL, "annotations/panoptic_val2017/b.png": picture(size=(9, 9), kind="PNG")},
+    "coco one file for two splits": {**usual("train/a.jpg val/b.jpg"), "set.json": coco("train/A.jpg", "val/b.jpg")},
     "coco roboflow": {
         **usual("train/a.jpg valid/b.jpg"),
         "train/_annotations.coco.json": roboflow("a.jpg"),
@@ -151,7 +197,8 @@ def test_layout(tmp_path, name):
 
 def test_a_yaml_or_json_can_be_named(tmp_path):
     assert_usual(open_dataset(write(tmp_path / "y", LAYOUTS["yolo roboflow"]) / "data.yaml"))
-    dataset = open_dataset(write(tmp_path / "c", OFFICIAL) / "annotations/instances_val2017.json")
+    root = write(tmp_path / "c", LAYOUTS["coco beside panoptic masks"])
+    dataset = open_dataset(root / "annotations/instances_val2017.json")
     assert [sample.path.name for sample in dataset.split("val2017")] == ["b.jpg"]
     assert (dataset.category_ids, dataset.problems) == ((3, 17), ())
 
@@ -211,6 +258,20 @@ def test_coco_years_are_not_joined(tmp_path):
     assert [sample.path.name for sample in dataset.split("val2014")] == ["c.jpg"]
 
 
+def test_coco_parts_are_joined_but_not_folds(tmp_path):
+    parts = {**usual("a.jpg b.jpg c.jpg"), "train_1.json": coco("a.jpg"), "train_2.json": coco("b.jpg")}
+    assert len(open_dataset(write(tmp_path, {**parts, "val_1.json": coco("c.jpg")})).split("train")) == 2
+    assert len(open_dataset(write(tmp_path, {"val_1.json": coco("b.jpg", "c.jpg")})).split("train")) == 1
+
+
+def test_the_filename_field_tells_two_pictures_of_one_stem_apart(tmp_path):
+    dataset = open_dataset(
+        write(tmp_path, {"a.jpg": JPEG, "a.png": picture(kind="PNG"), "a.xml": xml(filename="a.png")})
+    )
+    assert [sample.path.name for sample in dataset.split("all")] == ["a.png"]
+    assert [problem.file.name for problem in dataset.problems] == ["a.jpg"]
+
+
 def test_class_names_stay_text(tmp_path):
     dataset = open_dataset(write(tmp_path, {**FLAT_YOLO, "data.yaml": "names: [no, 007, 1.10, null]"}))
     assert dataset.class_names == ("no", "007", "1.10", "null")
@@ -235,6 +296,7 @@ def test_one_splits_folder_has_its_datasets_names(tmp_path, part):
 
 def test_unnamed_classes_are_numbered(tmp_path):
     assert open_dataset(write(tmp_path, FLAT_YOLO)).class_names == ("0", "1")
+    assert open_dataset(write(tmp_path, with_yaml({}, "images", "images", "nc: 3"))).class_names == ("0", "1", "2")
 
 
 @pytest.mark.parametrize(

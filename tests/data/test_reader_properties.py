@@ -117,6 +117,43 @@ def test_every_format_gives_back_the_boxes_that_were_written(drawn):
             assert boxes_of(dataset, dataset.split("all")[0]) == boxes
 
 
+PLACES = [
+    ("{}", "{}"),
+    ("{}/images", "{}/labels"),
+    ("images/{}", "labels/{}"),
+    ("{}/photos", "{}/boxes"),
+    ("photos/{}", "boxes/{}"),
+]
+
+
+@settings(SEEDED, max_examples=150)
+@given(
+    kind=st.sampled_from(["xml", "txt", "json"]),
+    places=st.sampled_from(PLACES),
+    groups=st.sampled_from([("train", "val", "test"), ("day", "night", "dusk")]),
+    gone=st.sets(st.integers(0, 17), max_size=3),
+)
+def test_no_picture_gets_its_namesakes_labels(kind, places, groups, gone):
+    """Three folders each have 0.jpg to 5.jpg, less a few. A box's width says whose it is."""
+    files, widths = {"classes.txt": "cat"}, {}
+    for at, group in enumerate(groups):
+        pictures, labels = (place.format(group) for place in places)
+        stored = {**coco(*(f"{n}.jpg" for n in range(6))), "annotations": []}
+        for n in range(6):
+            width = 10 + 6 * at + n
+            if width - 10 not in gone:
+                files[f"{pictures}/{n}.jpg"], widths[f"{pictures}/{n}.jpg"] = JPEG, width
+            stored["annotations"].append({"image_id": 10 * n, "category_id": 3, "bbox": [0, 0, width, 40]})
+            content = {"xml": xml([("cat", 0, 0, width, 40)]), "txt": f"0 .5 .5 {width / 100} .5", "json": stored}
+            files[f"{labels}/{'set' if kind == 'json' else n}.{kind}"] = content[kind]
+    with tempfile.TemporaryDirectory() as folder:
+        dataset = open_dataset(root := write(Path(folder, "pets"), files))
+        samples = [sample for split in dataset.splits.values() for sample in split]
+        found = [(str(one.path.relative_to(root)), round(one.xyxy[0, 2] - one.xyxy[0, 0])) for one in samples]
+        assert sorted(found) == sorted(widths.items())
+        assert len(dataset.problems) == len(gone)
+
+
 @pytest.fixture(scope="module")
 def manifest(tmp_path_factory):
     path = colour_bundle(tmp_path_factory.mktemp("properties") / "bundle").path / "model.json"
