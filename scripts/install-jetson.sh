@@ -34,6 +34,8 @@ packages=(
     python3-gi gir1.2-gstreamer-1.0 gir1.2-gst-plugins-base-1.0
     gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-plugins-bad
 )
+# JetPack 6's TensorRT does not load without it, and some images lack it. JetPack 7 has no such package.
+[ "${l4t%%.*}" != 36 ] || packages+=(nvidia-l4t-dla-compiler)
 missing=()
 for package in "${packages[@]}"; do
     [ "$(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
@@ -43,7 +45,9 @@ if [ ${#missing[@]} -gt 0 ]; then
     as_root=()
     [ "$(id -u)" = 0 ] || as_root=(sudo)
     "${as_root[@]}" apt-get update
-    "${as_root[@]}" apt-get install --yes "${missing[@]}"
+    # After its first boot, a board may still be installing updates.
+    "${as_root[@]}" apt-get install --yes -o DPkg::Lock::Timeout=600 "${missing[@]}"
+    "${as_root[@]}" ldconfig
 fi
 
 step "Python environment"
@@ -55,6 +59,8 @@ scripts/install-pycuda.sh "$python"
 
 step "lookonce"
 "$python" -m pip install --quiet '.[jetson]'
+# pip knows a Jetson by its kernel's name, which a rebuilt kernel may not have.
+[[ $(uname -r) = *tegra* ]] || "$python" -m pip uninstall --quiet --yes opencv-python-headless
 if ! "$python" -c 'import cv2; exit(tuple(map(int, cv2.__version__.split(".")[:2])) < (4, 8))' 2>/dev/null; then
     step "OpenCV, since the system has none from 4.8 on"
     "$python" -m pip install --quiet opencv-python-headless 'numpy<2'

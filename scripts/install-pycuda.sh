@@ -16,7 +16,7 @@ if "$python" -m pip install --quiet --no-index "$requirement" >/dev/null 2>&1; t
     exit 0
 fi
 
-PATH=$PATH:/usr/local/cuda/bin
+PATH=$PATH${CUDA_HOME:+:$CUDA_HOME/bin}${CUDA_PATH:+:$CUDA_PATH/bin}:/usr/local/cuda/bin
 for tool in nvcc g++; do
     if ! command -v $tool >/dev/null; then
         echo "pycuda is built with $tool, which is not on PATH: install it and run this again" >&2

@@ -97,15 +97,27 @@ def test_a_gpu_that_is_too_old(desktop):
     assert "--device cpu" in desktop.only_problem("GPU")
 
 
+def test_an_old_display_card_beside_a_good_gpu(desktop):
+    desktop.driver = Driver((12, 6), (GpuFacts("GT 1030", (6, 1), 2000, ""), *desktop.driver.gpus))
+    desktop.answers["open_gpu(0)"] = Trial(False, "no kernel image")
+    assert "--device cuda:1" in desktop.only_problem("GPU", "warning")
+
+
+def test_an_nvcc_that_does_not_start(desktop):
+    desktop.nvcc.write_bytes(b"\0")
+    assert "does not run" in desktop.only_problem("nvcc")
+
+
 def test_nvcc_missing_hidden_too_new_or_too_old(desktop):
     desktop.nvcc = None
     assert "apt install cuda-toolkit-12-6" in desktop.only_problem("nvcc")
     write_files(desktop.root, {"usr/local/cuda-12.4/bin/nvcc": ""})
-    assert f"export CUDA_HOME={desktop.root}/usr/local/cuda-12.4" in desktop.only_problem("nvcc")
+    use_it = f"export PATH={desktop.root}/usr/local/cuda-12.4/bin:$PATH"
+    assert use_it in desktop.only_problem("nvcc")
     desktop.set_nvcc("13.0", "sm_87")
     assert "a CUDA 12 driver cannot load" in desktop.only_problem("nvcc")
     desktop.set_nvcc("11.2", "sm_75 sm_86")
-    assert "cannot compile for sm_87" in desktop.only_problem("nvcc")
+    assert f"cannot compile for sm_87 Run: {use_it}" in desktop.only_problem("nvcc")
 
 
 def test_packages_for_a_newer_cuda_than_the_driver(desktop):
@@ -142,6 +154,11 @@ def test_an_environment_that_cannot_see_jetpacks_tensorrt(board):
     del board.packages["tensorrt"]
     write_files(board.root, {"usr/lib/python3.10/dist-packages/tensorrt/__init__.py": ""})
     assert "--system-site-packages" in board.only_problem("TensorRT")
+
+
+def test_a_jetpack_without_the_dla_compiler(board):
+    board.answers["Builder"] = Trial(False, "libnvdla_compiler.so: cannot open shared object file")
+    assert "apt install nvidia-l4t-dla-compiler" in board.only_problem("TensorRT")
 
 
 def test_pypis_packages_in_place_of_jetpacks(board):

@@ -22,6 +22,8 @@ def install(tmp_path):
     tools = {
         "tools/note": NOTE,
         "tools/sudo": '#!/bin/sh\nexec "$@"',
+        "tools/uname": "#!/bin/sh\necho 5.15.148-tegra",
+        "tools/ldconfig": "#!/bin/sh",
         "tools/apt-get": NOTE + "touch installed",
         "tools/dpkg-query": '#!/bin/sh\n[ -e installed ] || [ "$3" = g++ ] && printf installed',
         "tools/python3": NOTE + MAKE_VENV,
@@ -47,7 +49,7 @@ def install(tmp_path):
 
 def test_installs_what_is_missing_then_runs_doctor(install):
     calls, _ = install()
-    assert {"nvidia-jetpack", "python3-libnvinfer", "python3-gi"} <= set(calls[1].split())
+    assert {"nvidia-jetpack", "python3-libnvinfer", "nvidia-l4t-dla-compiler", "python3-gi"} <= set(calls[1].split())
     assert "g++" not in calls[1]
     assert calls[2] == "python3 -m venv --system-site-packages .venv"
     assert calls[4].startswith("install-pycuda.sh")
@@ -56,6 +58,13 @@ def test_installs_what_is_missing_then_runs_doctor(install):
     assert not any("opencv" in call or "tensorrt" in call for call in calls)
     again, _ = install()
     assert again == calls[2:]
+
+
+def test_jetpack_7_with_a_rebuilt_kernel(install, tmp_path):
+    write_files(tmp_path, {"release": "# R39 (release), REVISION: 2.1, GCID: 1", "tools/uname": "#!/bin/sh\necho 6.8"})
+    calls, _ = install()
+    assert "dla" not in calls[1]
+    assert calls[6] == "python -m pip uninstall --quiet --yes opencv-python-headless"
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from dataclasses import replace
 from lookonce.cuda.compiler import find_nvcc
 from lookonce.hardware import missing_gpu_packages, tensorrt_flavour
 from lookonce_benchmarks import jetson as board
-from lookonce_benchmarks.driver import Driver
+from lookonce_benchmarks.driver import Driver, GpuFacts
 from lookonce_benchmarks.jetson import Jetson
 from lookonce_benchmarks.machine import package_version
 from lookonce_cli.workflows.doctor.check import INSTALL_ON_JETSON, PIP, PYTHON, Check, try_python, version_of
@@ -26,7 +26,7 @@ import pycuda.driver
 from lookonce.cuda.compiler import compile_kernels
 from lookonce.cuda.gpu import open_gpu
 try:
-    with open_gpu() as gpu:
+    with open_gpu({ordinal}) as gpu:
         pycuda.driver.module_from_buffer(compile_kernels(gpu.architecture))
 except Exception as error:
     sys.exit(" ".join(str(error).replace("Run `lookonce doctor`.", "").split()))
@@ -38,16 +38,17 @@ def check_gpu(driver: Driver | None, jetson: Jetson | None) -> Iterator[Check]:
     if driver is None or not driver.gpus:
         yield from _check_without_gpu()
         return
+    usable = [ordinal for ordinal, gpu in enumerate(driver.gpus) if gpu.capability >= _OLDEST_CAPABILITY]
     checks = [
-        *_check_gpus(driver),
-        _check_nvcc(driver, jetson),
+        *_check_gpus(driver, usable),
+        _check_nvcc(driver, jetson, [driver.gpus[ordinal] for ordinal in usable]),
         _check_tensorrt(driver, jetson),
         _check_pycuda(),
         _check_bindings(driver),
     ]
     yield from checks
     if all(check.status != "failed" for check in checks):
-        yield _check_kernels(driver)
+        yield _check_kernels(driver, usable[0])
 
 
 def _check_driver(driver: Driver | None, jetson: Jetson | None) -> Check:
@@ -97,8 +98,7 @@ def _check_without_gpu() -> Iterator[Check]:
         )
 
 
-def _check_gpus(driver: Driver) -> Iterator[Check]:
-    usable = [ordinal for ordinal, gpu in enumerate(driver.gpus) if gpu.capability >= _OLDEST_CAPABILITY]
+def _check_gpus(driver: Driver, usable: list[int]) -> Iterator[Check]:
     for ordinal, gpu in enumerate(driver.gpus):
         check = Check("GPU", "ok", f"cuda:{ordinal} {gpu.name}, {gpu.architecture}, {gpu.memory_mb:,} MB")
         if ordinal not in usable:
@@ -111,7 +111,7 @@ def _check_gpus(driver: Driver) -> Iterator[Check]:
         yield check
 
 
-def _check_nvcc(driver: Driver, jetson: Jetson | None) -> Check:
+def _check_nvcc(driver: Driver, jetson: Jetson | None, gpus: list[GpuFacts]) -> Check:
     major, minor = driver.cuda
     fix = "Run: sudo apt install nvidia-jetpack"
     if not jetson:
@@ -120,22 +120,26 @@ def _check_nvcc(driver: Driver, jetson: Jetson | None) -> Check:
             f"sudo apt install cuda-toolkit-{major}-{minor} && export PATH=/usr/local/cuda-{major}.{minor}/bin:$PATH"
         )
     nvcc = find_nvcc()
+    toolkits = board.ROOT.glob(f"usr/local/cuda-{major}*/bin/nvcc")
+    if others := sorted(one for one in toolkits if nvcc is None or one.resolve() != nvcc.resolve()):
+        fix = f"Run: export PATH={others[-1].parent}:$PATH"  # Ubuntu's old /usr/bin/nvcc often hides NVIDIA's
     if nvcc is None:
-        if elsewhere := sorted(board.ROOT.glob(f"usr/local/cuda-{major}*/bin/nvcc")):
-            fix = f"Run: export CUDA_HOME={elsewhere[-1].parents[1]}"
         return Check("nvcc", "failed", "not on PATH, in $CUDA_HOME or in /usr/local/cuda; `build` needs it", fix)
 
     def ask(option: str) -> str:
-        return subprocess.run([nvcc, option], capture_output=True, text=True, errors="replace").stdout
+        try:
+            return subprocess.run([nvcc, option], capture_output=True, text=True, errors="replace", timeout=60).stdout
+        except (OSError, subprocess.TimeoutExpired):  # one for another processor, say
+            return ""
 
     release = re.search(r"release (\d+\.\d+)", ask("--version"))
     if release is None:
         return Check("nvcc", "failed", f"{nvcc} does not run", fix)
-    found, architecture = f"CUDA {release[1]} at {nvcc}", driver.gpus[0].architecture
+    found = f"CUDA {release[1]} at {nvcc}"
     if version_of(release[1])[0] > major:
         return Check("nvcc", "failed", f"{found}, whose kernels a CUDA {major} driver cannot load", fix)
-    if architecture not in ask("--list-gpu-code").split():
-        return Check("nvcc", "failed", f"{found}, which cannot compile for {architecture}", fix)
+    if unknown := {gpu.architecture for gpu in gpus} - set(ask("--list-gpu-code").split()):
+        return Check("nvcc", "failed", f"{found}, which cannot compile for {min(unknown)}", fix)
     return Check("nvcc", "ok", found)
 
 
@@ -160,6 +164,8 @@ def _check_tensorrt(driver: Driver, jetson: Jetson | None) -> Check:
     )
     if not trial.passed:
         said = trial.said.removeprefix("lookonce.errors.LookonceError: ").removesuffix(" Run `lookonce doctor`.")
+        if "libnvdla_compiler" in said:  # JetPack 6's TensorRT links to it, though we use no DLA
+            return Check("TensorRT", "failed", said, "Run: sudo apt install nvidia-l4t-dla-compiler && sudo ldconfig")
         return Check("TensorRT", "failed", said, INSTALL_ON_JETSON if jetson else fix)
     return Check("TensorRT", "ok", f"{flavour} {trial.said}")
 
@@ -188,10 +194,10 @@ def _check_bindings(driver: Driver) -> Check:
     return Check("cuda-bindings", "ok", version)
 
 
-def _check_kernels(driver: Driver) -> Check:
-    trial = try_python(_LOAD_KERNELS)
+def _check_kernels(driver: Driver, ordinal: int) -> Check:
+    trial = try_python(_LOAD_KERNELS.format(ordinal=ordinal))
     if trial.passed:
-        return Check("kernels", "ok", f"they compile for {driver.gpus[0].architecture} and load")
+        return Check("kernels", "ok", f"they compile for {driver.gpus[ordinal].architecture} and load")
     fix = (
         "nvcc needs a g++ that it supports. Run: sudo apt install g++; "
         "or, if that one is too new: sudo apt install g++-12 && export NVCC_CCBIN=g++-12"

@@ -40,7 +40,7 @@ def check_opencv(jetson: Jetson | None) -> Check:
     )
     wheels = [name for name in _OPENCV_WHEELS if package_version(name)]
     remove = f"{PIP} uninstall -y {' '.join(wheels)} && " if wheels else ""
-    reinstall = f"Run: {remove}{PIP} install opencv-python-headless"
+    reinstall = f"Run: {remove}{PIP} install 'opencv-python-headless!=5.1.*'"  # as pyproject.toml has it
     if not trial.passed:
         numpy = package_version("numpy") or ""
         if jetson and version_of(numpy) >= (2,):
