@@ -36,7 +36,7 @@ COMPILE_KERNELS = "from lookonce.cuda.compiler import compile_kernels; print(len
 
 
 def run(*command: str | Path, folder: Path) -> str:
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=1800)
     if result.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stdout[-6000:]}{result.stderr[-3000:]}")
     return result.stdout
@@ -116,7 +116,7 @@ def check_oldest(folder: Path) -> str:
 
 
 def check_newest(folder: Path) -> str:
-    """The same on a Python that gets the latest numpy and PyAV."""
+    """The same on a Python that gets the latest numpy."""
     return run_base_tests(folder, "3.13")
 
 
