@@ -25,16 +25,18 @@ def postprocess(spec: ModelSpec, output: NDArray[Any], at: Placement, selection:
     """Threshold, decode and NMS one picture's output, of shape `spec.output_shape`."""
     with np.errstate(all="ignore"):  # NaN and infinity are expected, and never yield a box
         rows = as_rows(spec, output)
-        box_id, class_id, score = _candidates(spec, rows, selection)
+        box_id, scores, only_class = _candidates(spec, rows, selection)
         raw = rows[box_id, :4]
         xyxy = decode_boxes(spec, raw, box_id)
-        usable = np.flatnonzero((np.isfinite(raw) & np.isfinite(xyxy)).all(axis=1))
-        order = usable[_best_first(score[usable])]
+        scores[~(np.isfinite(raw) & np.isfinite(xyxy)).all(axis=1)] = 0
+        row, column = np.divmod(_best_first(scores.ravel()), scores.shape[1])
+        class_id = column if only_class is None else only_class[row]
+        kept = np.arange(min(len(row), selection.max_detections))
         if spec.output.nms:
-            groups = np.zeros_like(order) if selection.agnostic else class_id[order]
-            order = order[nms(xyxy[order], groups, selection.iou, selection.max_detections)]
-        order = order[: selection.max_detections]
-        return Detections(at.to_frame(xyxy[order]), score[order], class_id[order], spec.class_names)
+            groups = np.zeros_like(row) if selection.agnostic else class_id
+            kept = nms(xyxy.take(row, axis=0), groups, selection.iou, selection.max_detections)
+        row, column, class_id = row[kept], column[kept], class_id[kept]
+        return Detections(at.to_frame(xyxy[row]), scores[row, column], class_id, spec.class_names)
 
 
 def as_rows(spec: ModelSpec, output: NDArray[Any]) -> Floats:
@@ -113,8 +115,11 @@ def nms(xyxy: Floats, groups: Indices, iou: float, limit: int) -> Indices:
     return np.array(kept, np.int64)
 
 
-def _candidates(spec: ModelSpec, rows: Floats, selection: Selection) -> tuple[Indices, Indices, Floats]:
-    """Box, class and score of each finite score above its threshold, ordered by box and then class."""
+def _candidates(spec: ModelSpec, rows: Floats, selection: Selection) -> tuple[Indices, Floats, Indices | None]:
+    """The K boxes that may count, and their scores: 0 for one that is not finite and above its threshold.
+
+    With `multi_label` the scores are (K, classes). Otherwise they are (K, 1), and each box's class comes third.
+    """
     lowest = selection.thresholds.min()
     if spec.output.layout == "labelled":
         score, label = rows[:, 4], rows[:, 5]
@@ -130,20 +135,23 @@ def _candidates(spec: ModelSpec, rows: Floats, selection: Selection) -> tuple[In
             scores = rows[box_id, 4:]
         scores[~np.isfinite(scores)] = 0
         if selection.multi_label:
-            row, class_id = np.nonzero(scores > lowest)
-        else:
-            row, class_id = np.arange(len(scores)), scores.argmax(axis=1)
-        box_id, score = box_id[row], scores[row, class_id]
-    above = score > selection.thresholds[class_id]
-    return box_id[above], class_id[above], score[above]
+            scores *= scores > selection.thresholds
+            return box_id, scores, None
+        class_id = scores.argmax(axis=1)
+        score = scores[np.arange(len(scores)), class_id]
+    score *= score > selection.thresholds[class_id]
+    return box_id, score[:, None], class_id
 
 
 def _best_first(score: Floats) -> Indices:
-    """Positions of the MAX_CANDIDATES highest scores, descending; of equal scores, the earlier first."""
-    if len(score) <= MAX_CANDIDATES:
-        return np.argsort(-score, kind="stable")
-    top = np.flatnonzero(score >= np.partition(score, -MAX_CANDIDATES)[-MAX_CANDIDATES])
-    return top[np.argsort(-score[top], kind="stable")[:MAX_CANDIDATES]]
+    """Positions of the MAX_CANDIDATES highest scores above 0, descending; of equal scores, the earlier first."""
+    positions = np.flatnonzero(score > 0)
+    if len(positions) > MAX_CANDIDATES:  # as from a network early in its training
+        values = score[positions]
+        positions = positions[values >= np.partition(values, -MAX_CANDIDATES)[-MAX_CANDIDATES]]
+    # A positive float's bits sort as it does. One key of both is several times quicker than a stable sort.
+    keys = -(score[positions].view(np.int32).astype(np.int64) << 32) + positions
+    return np.sort(keys)[:MAX_CANDIDATES] & 0xFFFFFFFF
 
 
 def _cell_xy(cell: Indices, columns: Indices | int) -> Floats:
