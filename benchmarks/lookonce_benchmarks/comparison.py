@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 REPORT = "bench.json"
 
 _MAX_BYTES = 64 * 2**20
+_SPEEDS = ("fps", "p50_ms", "p99_ms")
 _CONDITIONS = {
     "machine": ("cpu", "cores", "gpus", "board", "power_mode"),
     "workload": ("source", "model", "input_size"),
@@ -54,8 +55,9 @@ class Baseline:
 
 
 def compare(report: dict[str, Any], baseline: Baseline, max_regression: float | None) -> list[dict[str, Any]]:
-    """For each result that both have, each figure's change as a fraction, and whether it has `regressed`.
+    """For each result that both have, each figure's change, and whether it has `regressed`.
 
+    A speed's change is a fraction of its old value, and mAP's a difference.
     A result regresses if its fps falls, or its median latency rises, by more than `max_regression` percent.
     """
     for name, value in _conditions(report).items():
@@ -66,7 +68,10 @@ def compare(report: dict[str, Any], baseline: Baseline, max_regression: float | 
     for result in report["results"]:
         if (before := baseline.figures.get(_key(result))) is None:
             continue
-        change = {name: value / before[name] - 1 for name, value in _figures(result).items()}
+        now = _figures(result)
+        change = {name: now[name] / before[name] - 1 for name in _SPEEDS}
+        if "map50_95" in now.keys() & before.keys():
+            change["map50_95"] = now["map50_95"] - before["map50_95"]
         changes.append(
             {
                 **{name: result[name] for name in ("device", "precision", "batch", "streams")},
@@ -93,4 +98,8 @@ def _figures(result: dict[str, Any]) -> dict[str, float]:
     figures = {"fps": float(result["fps"]), "p50_ms": float(latency_ms["p50"]), "p99_ms": float(latency_ms["p99"])}
     if not all(1e-9 < value < 1e12 for value in figures.values()):
         raise ValueError("a rate or a time is out of range")
+    if "map50_95" in result:
+        figures["map50_95"] = float(result["map50_95"])
+        if not 0 <= figures["map50_95"] <= 1:
+            raise ValueError("an mAP is out of range")
     return figures

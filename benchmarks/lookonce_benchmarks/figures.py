@@ -23,6 +23,7 @@ KEEPS_UP_SHARE = 0.95  # of the camera's rate
 _SLICES = 5
 _SLOWED_SHARE = 0.9
 _BUSY_SHARE = 0.85
+_STAGES_SHARE = 0.5
 _PROFILE_CALLS = (3, 200)  # the fewest and the most
 
 
@@ -52,8 +53,10 @@ def summarise(recording: Recording, stages_ms: Mapping[str, float], camera_fps: 
     timings, readings = recording.timings, recording.readings
     fps = len(timings) / recording.seconds
     rates, (early, _, late) = _rates(recording, _SLICES), _rates(recording, 3)
+    # If a busy detector's own stages fill little of the time, it waits for a core or for Python: no GPU would help.
+    is_starved = fps * sum(stages_ms.values()) / 1000 < _STAGES_SHARE
+    slowest_stage = "cpu" if is_starved else max(stages_ms, key=stages_ms.__getitem__)
     stages_ms = {"decode": median(timing.decode_ms for timing in timings), **stages_ms}
-    slowest_stage = max(stages_ms.keys() - {"decode"}, key=stages_ms.__getitem__)
     result = {
         "frames": len(timings),
         "seconds": recording.seconds,

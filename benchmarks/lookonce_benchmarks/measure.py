@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 
 from lookonce.detector import Detector
 from lookonce.errors import InvalidValueError
+from lookonce.memory import give_back_memory
 from lookonce.progress import Progress, silent
 from lookonce.video.inputs import Input, list_inputs
 from lookonce.video.reader import DEFAULT_FPS, frame_rate, is_video
@@ -39,6 +41,8 @@ def measure(
     """One of `lookonce bench`'s results: the loop's figures, then the stages' from a pass of their own."""
     inputs = inputs_of(source, streams)
     name = detector.precision + (f", {streams} streams" if streams else "")
+    gc.collect()  # what earlier results and scoring left behind is not this result's memory
+    give_back_memory()
     recording = record(detector, inputs, seconds, lambda done_s: progress(f"Timing {name}", done_s, seconds))
     batch = usual_batch(recording, detector.batch_size)
     stages_ms, call_ms = profile(detector, recording.frames, batch, min(_LONGEST_PROFILE_S, seconds / 4))

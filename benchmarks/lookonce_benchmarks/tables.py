@@ -67,6 +67,10 @@ def tables(report: Result) -> list[Table]:
 
 def conclusions(report: Result) -> list[str]:
     lines = [f"{name}: {count} streams fit." for name, count in report.get("streams_that_fit", {}).items()]
+    if any(result["device"] == "cpu" and result["precision"] != "fp32" for result in report["results"]):
+        lines.append(
+            "On the CPU, FP16 and INT8 only imitate a GPU's arithmetic, so their speed says nothing of a GPU's."
+        )
     return lines + [f"{name} was not measured: {why}" for name, why in report["skipped"].items()]
 
 
@@ -89,6 +93,10 @@ def _number(value: float | None) -> str:
     if value is None:
         return "absent"
     return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
+
+
+def _fraction(value: float | None, sign: str = "") -> str:
+    return "absent" if value is None else f"{value:{sign}.3f}"
 
 
 def _table(title: str, results: Sequence[Result], columns: Mapping[str, Callable[[Result], str]]) -> Table:
@@ -114,9 +122,9 @@ def _speed(results: Sequence[Result]) -> Table:
         **{stage: _figure("stages_ms", stage) for stage in STAGES if stage in results[0]["stages_ms"]},
         "limit": lambda result: result["bottleneck"] or "camera",
     }
-    if "map50" in results[0]:
-        columns["mAP50"] = lambda result: f"{result['map50']:.3f}"
-        columns["mAP50-95"] = lambda result: f"{result['map50_95']:.3f}"
+    if any("map50" in result for result in results):
+        columns["mAP50"] = lambda result: _fraction(result.get("map50"))
+        columns["mAP50-95"] = lambda result: _fraction(result.get("map50_95"))
     return _table("Frames a second; latency from frame to boxes, and stages, in ms", results, columns)
 
 
@@ -164,6 +172,8 @@ def _changes(changes: Sequence[Result]) -> Table:
         return lambda each: f"{each['change'][name]:+.1%} from {_number(each['before'][name])}"
 
     columns = {"fps": change("fps"), "p50 ms": change("p50_ms"), "p99 ms": change("p99_ms")}
+    if any("map50_95" in each["change"] for each in changes):
+        columns["mAP50-95"] = lambda each: _fraction(each["change"].get("map50_95"), "+")
     if any(each["regressed"] for each in changes):
         columns["regressed"] = lambda each: "yes" if each["regressed"] else "no"
     return _table("Against the earlier run", changes, columns)

@@ -54,10 +54,17 @@ def test_an_idle_detector_waits_for_decoding():
 )
 def test_two_cameras_at_30_fps(total_fps, dropped, bottleneck):
     live = recording([1 / total_fps] * 5 * total_fps, streams=("a", "b"), dropped={"a": dropped, "b": dropped})
-    result = summarise(live, STAGES, 30)
+    result = summarise(live, {**STAGES, "network": 14.0}, 30)
     assert (result["keeps_up"], result["bottleneck"], result["dropped"]) == (not bottleneck, bottleneck, 2 * dropped)
     assert [stream["fps"] for stream in result["per_stream"]] == pytest.approx([total_fps / 2] * 2)
     assert result["capture_latency_ms"]["p99"] == pytest.approx(1000 / total_fps + 3)
+
+
+def test_a_network_that_is_quick_alone_is_not_blamed():
+    """Decoders have taken the cores, so a frame whose stages need 10 ms holds the detector for 25."""
+    live = recording([1 / 40] * 200, streams=("a", "b"), dropped={"a": 50, "b": 50})
+    assert summarise(live, STAGES, 30)["bottleneck"] == "cpu"
+    assert summarise(recording([1 / 40] * 200), STAGES, None)["bottleneck"] == "cpu"
 
 
 def test_one_starved_camera_is_not_hidden_by_the_total():

@@ -4,6 +4,7 @@ import copy
 import json
 import threading
 import time
+from pathlib import Path
 
 import cv2
 import pytest
@@ -16,7 +17,9 @@ from lookonce_benchmarks.comparison import Baseline, compare
 from lookonce_benchmarks.measure import measure
 from lookonce_benchmarks.tables import Table, to_markdown
 from lookonce_cli.workflows.bench import Workload, bench
+from lookonce_export.plan import BuildError
 from tests.bundles import COLOURS, colour_bundle, colour_frame
+from tests.cli.test_eval_and_inspect import squares
 
 QUICK = ("--device", "cpu", "--seconds", "0.2")
 
@@ -129,6 +132,35 @@ def test_prints_streams_and_accuracy(cli, bundle, clip, tmp_path):
     assert any("stream 2" in line for line in lines)
 
 
+def test_classes_that_differ_are_told_before_any_timing_and_can_be_paired(cli, bundle, clip, report, tmp_path):
+    data, stages = squares(tmp_path / "data", ("navy", "red")), []
+    with pytest.raises(LookonceError, match="lacks: navy"):
+        bench(bundle, Workload(str(clip)), device="cpu", data=data, progress=lambda stage, *_: stages.append(stage))
+    assert not any(stage.startswith("Timing") for stage in stages)
+
+    report["results"][0]["map50_95"] = 0.75
+    (tmp_path / "old.json").write_text(json.dumps(report))
+    options = "--source", clip, "--data", data, "--map", "navy=blue", "--against", tmp_path / "old.json"
+    rows = [line.split() for line in cli("bench", bundle, *QUICK, *options).stdout.splitlines()]
+    assert [row[-1] for row in rows if row[:1] == ["fp32"]][::2] == ["1.000", "+0.250"]
+    assert [row[-1] for row in rows if row[:1] == ["int8"]][::2] == ["1.000", "absent"]
+
+
+def test_an_engine_that_does_not_build_is_named_and_tried_once(bundle, clip, tmp_path, monkeypatch):
+    tried = []
+
+    def open_detector(bundle, device, precision, progress, **settings):
+        tried.append(precision)
+        if precision == "int8":
+            raise BuildError("no tactic")
+        return Detector(bundle, device, precision, **settings)
+
+    monkeypatch.setattr("lookonce_cli.workflows.bench.open_detector", open_detector)
+    report = bench(bundle, Workload(str(clip), seconds=0.05), device="cpu", data=squares(tmp_path))
+    assert (report["skipped"], tried.count("int8")) == ({"int8": "no tactic"}, 1)
+    assert [(result["precision"], result["map50"]) for result in report["results"]] == [("fp32", pytest.approx(1))]
+
+
 def test_a_camera_that_gives_nothing_is_an_error(bundle):
     with pytest.raises(LookonceError, match=r"Too few frames.*video99"):
         bench(bundle, Workload("/dev/video99", {"timeout_s": 0.1}, seconds=0.2), device="cpu")
@@ -187,6 +219,8 @@ def test_unusable_baselines_are_refused(report, tmp_path):
         ({"source": "/dev/video99", "streams": [2]}, {}, "expects a clip"),
         ({"source_options": {"frame_size": "720p"}}, {}, "WIDTHxHEIGHT"),
         ({}, {"max_regression": 5}, "--against"),
+        ({}, {"split": "test"}, "--data"),
+        ({}, {"out": Path(__file__) / "out"}, "is not a folder"),
     ],
 )
 def test_mistakes_are_told_before_any_timing(bundle, workload, options, message):

@@ -10,7 +10,7 @@ import typer
 
 from lookonce.errors import InvalidValueError
 from lookonce_cli.console import print_json, print_table, progress_bar
-from lookonce_cli.options import DeviceOption, JsonOption, OverwriteOption
+from lookonce_cli.options import ByOrderOption, DeviceOption, JsonOption, MapOption, OverwriteOption, parse_class_map
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ def command(
     iou: Annotated[float | None, _option("NMS's threshold; the bundle's own by default.", "T")] = None,
     data: Annotated[Path | None, _option("Also score each precision on this dataset.", "DATASET")] = None,
     split: Annotated[str | None, _option("The split to score, as for eval.", "S")] = None,
+    pairs: MapOption = None,
+    by_order: ByOrderOption = False,
     against: Annotated[Path | None, _option("Show the change from an earlier result.", "OLD.json")] = None,
     max_regression: Annotated[float | None, _option("Exit 1 if fps or p50 is this much worse.", "PERCENT")] = None,
     out: Annotated[Path | None, _option("Write the result as JSON, Markdown and a chart.", "FOLDER")] = None,
@@ -63,6 +65,8 @@ def command(
             device=device,
             data=data,
             split=split,
+            class_map=parse_class_map(pairs),
+            by_order=by_order,
             against=against,
             max_regression=max_regression,
             out=out,

@@ -10,8 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from lookonce import atomic
 from lookonce.bundle import MAX_BATCH, Bundle
@@ -30,9 +31,6 @@ from lookonce_benchmarks.tables import label, to_markdown
 from lookonce_cli.workflows.detector import open_detector
 from lookonce_cli.workflows.models import resolve_bundle
 from lookonce_export.plan import BuildError
-
-if TYPE_CHECKING:
-    from lookonce_data import Dataset
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +75,8 @@ def bench(
     device: str = "auto",
     data: str | os.PathLike[str] | None = None,
     split: str | None = None,
+    class_map: Mapping[str, str | None] | None = None,
+    by_order: bool = False,
     against: Path | None = None,
     max_regression: float | None = None,
     out: Path | None = None,
@@ -87,7 +87,7 @@ def bench(
     """Time a bundle through the loop that `run` uses, and return the report that docs/bench.md describes.
 
     Args:
-        data: A dataset. Each precision is also scored on its `split`.
+        data: A dataset. Each precision is also scored on its `split`; `class_map` and `by_order` are as for `eval`.
         against: An earlier report, or its folder, to compare with.
         max_regression: With `against`, the percent by which fps or median latency may worsen before `regressed` is set.
         out: A folder to write bench.json, bench.md and bench.png to.
@@ -98,6 +98,8 @@ def bench(
         raise InvalidValueError(
             "--max-regression expects a percentage from 0 to 1000, and --against OLD.json beside it."
         )
+    if data is None and (split or class_map or by_order):
+        raise InvalidValueError("--split, --map and --by-order say how to score a dataset; name one with --data.")
     if device == "cpu" and set(workload.batches) - {1}:
         log.warning("The CPU path runs one frame at a time, so there are no batch sizes to compare.")
         workload = replace(workload, batches=())
@@ -112,26 +114,17 @@ def bench(
             f"{opened.path} has a fixed batch of {opened.fixed_batch}, so no other can be timed. "
             "Export the model again with a dynamic batch axis."
         )
-    dataset = None if data is None else _open_dataset(data, split, progress)
 
+    batches: Sequence[int | None] = workload.batches or [None]
+    engines = _Engines(opened, device, workload.precisions or opened.precisions, progress, detector_settings)
     results: list[dict[str, Any]] = []
-    skipped: dict[str, str] = {}
     with _open_source(workload) as source:
-        for precision in dict.fromkeys(workload.precisions or opened.precisions):
-            accuracy: dict[str, float] = {}
-            for batch in list(dict.fromkeys(workload.batches)) or (None,):
-                try:
-                    detector = open_detector(opened, device, precision, progress, batch=batch, **detector_settings)
-                except BuildError as error:
-                    if not results:
-                        raise
-                    skipped[label({"precision": precision, "batch": batch or 1, "streams": None})] = str(error)
-                    continue
-                with detector:
-                    timed = _time(detector, source, workload, progress)
-                    if dataset is not None and not accuracy:
-                        accuracy = _score(detector, dataset, split, progress)
-                results += [{**result, **accuracy} for result in timed]
+        # Scoring is first, so that a dataset's faults are told early, and its memory is free again for the timing.
+        accuracy = {} if data is None else _score(engines, batches[0], data, split, class_map, by_order)
+        for detector in engines.detectors(batches):
+            with detector:
+                timed = _time(detector, source, workload, progress)
+            results += [{**result, **accuracy.get(detector.precision, {})} for result in timed]
 
     report: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -143,18 +136,41 @@ def bench(
             "seconds": workload.seconds,
         },
         "results": results,
-        "skipped": skipped,
+        "skipped": engines.skipped,
     }
     if workload.streams == "max":
         report["streams_that_fit"] = _streams_that_fit(results)
     if baseline is not None:
         report["against"] = changes = compare(report, baseline, max_regression)
         # With nothing to compare, a gate that passed would be no gate.
-        unchecked = max_regression is not None and bool(skipped or not changes)
+        unchecked = max_regression is not None and bool(engines.skipped or not changes)
         report["regressed"] = unchecked or any(change["regressed"] for change in changes)
     if out is not None:
         _save(report, out, overwrite)
     return report
+
+
+@dataclass
+class _Engines:
+    """A bundle's detectors, one at a time. One that does not build is `skipped`, unless it is the first."""
+
+    bundle: Bundle
+    device: str
+    precisions: Sequence[str]
+    progress: Progress
+    settings: Mapping[str, Any]
+    skipped: dict[str, str] = field(default_factory=dict)  # its label → why
+
+    def detectors(self, batches: Sequence[int | None]) -> Iterator[Detector]:
+        for number, (precision, batch) in enumerate(dict.fromkeys(product(self.precisions, batches))):
+            if (name := label({"precision": precision, "batch": batch or 1, "streams": None})) in self.skipped:
+                continue
+            try:
+                yield open_detector(self.bundle, self.device, precision, self.progress, batch=batch, **self.settings)
+            except BuildError as error:
+                if not number:
+                    raise
+                self.skipped[name] = str(error)
 
 
 @contextmanager
@@ -190,21 +206,27 @@ def _streams_that_fit(results: Sequence[dict[str, Any]]) -> dict[str, int]:
     return fit
 
 
-def _open_dataset(data: str | os.PathLike[str], split: str | None, progress: Progress) -> Dataset:
-    from lookonce_data import open_dataset
+def _score(
+    engines: _Engines,
+    batch: int | None,
+    data: str | os.PathLike[str],
+    split: str | None,
+    class_map: Mapping[str, str | None] | None,
+    by_order: bool,
+) -> dict[str, dict[str, float]]:
+    """Each precision's mAP."""
+    from lookonce_cli.workflows.eval import pair_classes
+    from lookonce_data import EVAL_SETTINGS, evaluate, open_dataset
 
-    dataset = open_dataset(data, progress)
-    if split is not None:
-        dataset.split(split)
-    return dataset
-
-
-def _score(detector: Detector, dataset: Dataset, split: str | None, progress: Progress) -> dict[str, float]:
-    from lookonce_data import EVAL_SETTINGS, evaluate
-
-    detector.configure(**EVAL_SETTINGS)
-    scored = evaluate(detector, dataset, split, progress)
-    return {"map50": scored.map50, "map50_95": scored.map50_95}
+    accuracy: dict[str, dict[str, float]] = {}
+    dataset = open_dataset(data, engines.progress)
+    class_map = pair_classes(dataset, engines.bundle, class_map, by_order)
+    for detector in engines.detectors([batch]):
+        with detector:
+            detector.configure(**EVAL_SETTINGS)
+            scored = evaluate(detector, dataset, split, engines.progress, class_map=class_map)
+        accuracy[detector.precision] = {"map50": scored.map50, "map50_95": scored.map50_95}
+    return accuracy
 
 
 def _save(report: dict[str, Any], out: Path, overwrite: bool) -> None:
