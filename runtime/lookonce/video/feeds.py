@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import logging
-import sys
 import threading
 import time
 from collections import deque
@@ -15,6 +13,7 @@ from functools import partial
 
 from lookonce.errors import LookonceError
 from lookonce.frames import Frame
+from lookonce.memory import give_back_memory
 from lookonce.video.capture import CameraError, Capture, Reader, Thinner, cropped, resized, turned
 from lookonce.video.choice import choose_reader
 from lookonce.video.inputs import Input
@@ -149,7 +148,7 @@ class LiveFeed(Feed):
                 return
             worked = self.stats.up and time.monotonic() - began_s > LONGEST_RETRY_S
             self._note_failure(problem)
-            _give_back_memory()
+            give_back_memory()  # each connection has new threads, and so new arenas
             retry_s = FIRST_RETRY_S if worked else min(retry_s * 2, LONGEST_RETRY_S)
             self._stop.wait(max(retry_s, wait_s))
 
@@ -178,12 +177,6 @@ class LiveFeed(Feed):
         if problem != self.stats.problem:  # a camera that is away for a month logs one line
             log.warning("%s: %s. Trying again until it is back.", self.stats.name, problem.rstrip("."))
         self.stats.up, self.stats.problem = False, problem
-
-
-def _give_back_memory() -> None:
-    """Each connection has new threads, and glibc keeps what the old ones freed in arenas that may not be used again."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
 
 
 def _prepare(each: Input, capture: Capture, *, index: int = 0, connection: int = 0) -> Shot:
