@@ -30,7 +30,9 @@ def picture_size(path: Path) -> tuple[int, int]:
 
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of odd EXIF data, and of sizes that our own limit covers
+            # Of odd EXIF data, and of sizes that our own limit covers. Only Pillow's: threads that overlap here
+            # can leave the filter in place.
+            warnings.filterwarnings("ignore", module=r"PIL\.")
             with Image.open(path) as image:
                 width, height = image.size
                 # Pillow decodes a whole PNG to look for EXIF data that its header lacks, and turns TIFFs itself.
