@@ -47,6 +47,11 @@ def detect_for_scoring(inputs: Inputs, classes: int) -> Call:
     return partial(Detector(inputs.bundle(classes), "cpu", **EVAL_SETTINGS), frame(720))
 
 
+def detect_everything(inputs: Inputs, classes: int) -> Call:
+    """As with a network early in its training."""
+    return partial(Detector(inputs.bundle(classes), "cpu", score=0, multi_label=True), frame(720))
+
+
 def batch(inputs: Inputs, frames: int) -> Call:
     return partial(Detector(inputs.bundle(), "cpu").batch, [frame(720)] * frames)
 

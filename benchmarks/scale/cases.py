@@ -111,9 +111,9 @@ CASES = (
     ),
     _command("build", CLASSES, lambda i, n: [_own_bundle(i, n)], needs="tensorrt"),
     _command(
-        "train --minutes 0.2",
+        "train --minutes 0.2 --val-split none",
         DATASET,
-        lambda i, n: [i.dataset("yolo", n), "--minutes=0.2", "--no-pretrained", *_TRAINING],
+        lambda i, n: [i.dataset("yolo", n), "--minutes=0.2", "--val-split=none", "--no-pretrained", *_TRAINING],
         needs="torch",
     ),
     _command(
@@ -127,6 +127,7 @@ CASES = (
     _call("detector(frame), NV12 BT.709", FRAME, calls.detect_nv12),
     _call("detector(frame), by classes", CLASSES, calls.detect_classes),
     _call("detector(frame), score 0.001", CLASSES, calls.detect_for_scoring),
+    _call("detector(frame), every score passing", CLASSES, calls.detect_everything),
     _call("detector.batch", _count(100, "frames"), calls.batch),
     _call("detector.stream", _count(100, "frames"), calls.stream),
     _call("Streams", _count(4, "clips"), calls.streams),
