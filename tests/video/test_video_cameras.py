@@ -249,6 +249,16 @@ def test_a_file_that_gstreamer_refuses_is_decoded_by_ffmpeg_with_a_warning(detec
     assert "a.mp4: GStreamer cannot decode it" in caplog.text
 
 
+def test_any_failure_of_the_receiver_is_the_cameras_problem(monkeypatch):
+    def refuse(address, *_, **__):
+        raise TypeError(f"cannot take {address}")
+
+    monkeypatch.setattr(network.av, "open", refuse)
+    with pytest.raises(LookonceError, match="cannot take") as raised:
+        next(network.read_network(Source("rtsp://admin:hunter2@127.0.0.1/stream"), threading.Event()))
+    assert "hunter2" not in str(raised.value)
+
+
 def test_a_usb_camera_gives_raw_yuyv_and_is_reopened(detector, monkeypatch):
     opened = []
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import av
 
 from lookonce.video.capture import CameraError, Capture
-from lookonce.video.passwords import escape_password
+from lookonce.video.passwords import escape_password, scrub
 from lookonce.video.reader import BgrConverter
 from lookonce.video.source import Source
 
@@ -107,6 +107,8 @@ class _Receiver(threading.Thread):
             failure = CameraError(str(error))
         except av.FFmpegError as error:
             failure = self._explain(error)
+        except Exception as error:  # threading's own hook would print it, password and all, at every try
+            failure = CameraError(scrub(str(error) or repr(error), self._source.location))
         finally:
             with self._arrived:
                 self._failure = failure
