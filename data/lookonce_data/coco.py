@@ -192,9 +192,9 @@ def _entries(tree: Tree, file: _File, class_ids: dict[str, int], findings: Findi
 
     written = [str(record.get("file_name") or record.get("coco_url") or "") for record in images.values()]
     pictures = find_pictures(tree, written, file.path, tree.split_of_file(file.path))
-    for picture, count in Counter(filter(None, pictures)).items():
+    for path, count in Counter(filter(None, pictures)).items():
         if count > 1:
-            findings.note("Pictures that a JSON lists under several ids, and that are used once for each", picture)
+            findings.note("Pictures that a JSON lists under several ids, and that are used once for each", path)
     entries = []
     for (image_id, record), name, picture in zip(images.items(), written, pictures, strict=True):
         if picture is None:

@@ -80,18 +80,32 @@ def _without_unsplit(splits: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
     return splits
 
 
+def _without_aliases(entries: list[Entry]) -> list[Entry]:
+    """A folder that has a second name, such as a link from `val` to `valid`, counts once."""
+    real = {folder: folder.resolve() for folder in {entry.picture.parent for entry in entries}}
+    if len(set(real.values())) == len(real):
+        return entries
+    first: dict[Path, Path] = {}
+    return [
+        entry
+        for entry in entries
+        if first.setdefault(real[entry.picture.parent] / entry.picture.name, entry.picture) == entry.picture
+    ]
+
+
 def _note_unused(splits: dict[str, list[Entry]], findings: Findings) -> None:
-    if {"train", "trainval"} & set(splits) and (others := [name for name in splits if name not in _USUAL_ORDER]):
-        used = {entry.picture for name in _USUAL_ORDER for entry in splits.get(name, ())}
+    defaults = ("train" if "train" in splits else "trainval", "val", "test")
+    if defaults[0] in splits and (others := [name for name in splits if name not in defaults]):
+        used = {entry.picture for name in defaults for entry in splits.get(name, ())}
         for name in others:
             for entry in splits[name]:
                 if entry.picture not in used:
-                    findings.note(f"Pictures of the split {name!r}, which is used only when named", entry.picture)
+                    findings.note(f"Pictures only in the split {name!r}, which is not used unless named", entry.picture)
 
 
 class _Splits(Mapping[str, Samples]):
     def __init__(self, entries: dict[str, list[Entry]], findings: Findings, progress: Progress) -> None:
-        entries = _without_unsplit({name: listing for name, listing in entries.items() if listing})
+        entries = _without_unsplit({name: _without_aliases(listing) for name, listing in entries.items() if listing})
         _note_unused(entries, findings)
         names = [name for name in _USUAL_ORDER if name in entries] + sorted(set(entries) - set(_USUAL_ORDER))
         self._entries = {name: entries[name] for name in names}

@@ -33,7 +33,7 @@ def find_pictures(tree: Tree, written: Sequence[str], source: Path, split: str |
         home = _home(tree, [paths[index][-1] for index in indices], steps, source, split)
         if home is None:
             continue
-        is_part = cache(partial(_is_part, tree, home, split))
+        is_part = cache(partial(_is_part, tree, home, steps, split))
         for index in indices:
             name = paths[index][-1]
             folder: Folder | None = home
@@ -88,14 +88,17 @@ def _holders(tree: Tree, names: list[str], written_split: str | None, source: Pa
     # Where every clip has a 0001.jpg, asking each folder about each name would take quadratic time.
     nearby = tree.by_ancestor.get(source.parent.parent, [])
     holders = [folder for folder in nearby if len(nearby) <= _FEW_FOLDERS and any(map(folder.picture, names))]
-    if not any(all(map(folder.picture, names)) and not _MASKS.search(folder.path.name) for folder in holders):
+    counts = (sum(map(bool, map(one.picture, names))) for one in holders if not _MASKS.search(one.path.name))
+    if 2 * max(counts, default=0) <= len(names):
         stems = sorted({stem.lower() for name in names for stem in (name, stem_of(name))})
         holders = list(dict.fromkeys(folder for stem in stems for folder in tree.by_stem.get(stem, ())))
     return [folder for folder in holders if written_split in (None, tree.split_of(folder.path) or written_split)]
 
 
-def _is_part(tree: Tree, home: Folder, split: str | None, other: Folder) -> bool:
+def _is_part(tree: Tree, home: Folder, steps: Steps, split: str | None, other: Folder) -> bool:
     """Whether `other` has more of `home`'s pictures. One that repeats their names has masks, or another batch."""
+    if steps[-1:] == (key(home.path.name),) and other.path.name != home.path.name:
+        return False  # the folder that was written is here
     if split is not None and tree.split_of(other.path) != tree.split_of(home.path):
         return False
     return 2 * len(home.stems.keys() & other.stems.keys()) < min(len(home.stems), len(other.stems))
@@ -107,17 +110,20 @@ def _without_borrowers(paths: list[Steps], found: list[Path | None]) -> list[Pat
     for parts, picture in zip(paths, found, strict=True):
         if picture:
             claims[picture].add(parts)
-    borrowers: set[Steps] = set()  # paths, and whole folders
+    borrowers: set[tuple[Steps, Path]] = set()  # a written path and its picture, or their two folders
     for picture, rivals in claims.items():
         if len(rivals) > 1:
             likeness = {parts: _likeness(parts, picture) for parts in rivals}
             best, second, *_ = sorted(likeness.values(), reverse=True)
             for parts, own in likeness.items():
                 if own < best or best == second:
-                    borrowers.add(parts if own[0] == best[0] else parts[:-1])
+                    borrowers.add((parts, picture) if own[0] == best[0] else (parts[:-1], picture.parent))
     if not borrowers:
         return found
-    return [None if {parts, parts[:-1]} & borrowers else picture for parts, picture in zip(paths, found, strict=True)]
+    return [
+        None if picture and {(parts, picture), (parts[:-1], picture.parent)} & borrowers else picture
+        for parts, picture in zip(paths, found, strict=True)
+    ]
 
 
 def _likeness(written: Steps, picture: Path) -> tuple[int, bool, bool]:

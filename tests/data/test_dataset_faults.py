@@ -85,6 +85,13 @@ def test_odd_but_whole_pictures_are_used(tmp_path, content):
     assert read_picture(tmp_path / "a.jpg").shape == (80, 100, 3)
 
 
+def test_a_listed_folder_does_not_borrow_from_another(tmp_path):
+    files = {**usual("day/1.jpg day/1.txt night/2.jpg night/2.txt"), "train.txt": "/x/night/1.jpg\n/x/night/2.jpg"}
+    dataset = open_dataset(write(tmp_path, files))
+    assert [sample.path.name for sample in dataset.split("train")] == ["2.jpg"]
+    assert problems_of(dataset) == [("train.txt", 1)]
+
+
 def test_pipes_and_dangling_links(tmp_path):
     write(tmp_path, YOLO)
     os.mkfifo(tmp_path / "pipe.jpg")

@@ -222,6 +222,8 @@ def test_linked_folders(tmp_path, linked):
     for name in linked:
         (root / name).symlink_to(store / name)
     (store / "images/train/loop").symlink_to(root)
+    for name in "images", "labels":
+        (store / name / "valid").symlink_to("val")
     (root / "self").symlink_to(root / "self")
     assert_usual(open_dataset(root))
 
