@@ -23,13 +23,14 @@ install: .venv/installed
 
 # The steps that start with "-" are optional: without them, lookonce runs on the CPU and their tests skip.
 .venv/installed: pyproject.toml
-	if [ -f /etc/nv_tegra_release ]; then scripts/install-jetson.sh; fi
+	@echo "Installing into .venv. With torch, that is about 6 GB and takes a few minutes."
+	@if [ -f /etc/nv_tegra_release ]; then scripts/install-jetson.sh; fi
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[train]'
-	-$(BIN)/python -c 'from lookonce.hardware import tensorrt_flavour as found; exit(not found())' \
+	-@$(BIN)/python -c 'from lookonce.hardware import tensorrt_flavour as found; exit(not found())' \
 		|| { [ -n "$(CUDA_MAJOR)" ] && $(BIN)/pip install --quiet tensorrt-cu$(CUDA_MAJOR); } \
 		|| $(BIN)/pip install --quiet tensorrt-rtx
-	-if [ -n "$(CUDA_MAJOR)" ]; then \
+	-@if [ -n "$(CUDA_MAJOR)" ]; then \
 		$(BIN)/pip install --quiet 'cuda-bindings==$(CUDA_MAJOR).*' && scripts/install-pycuda.sh $(BIN)/python; fi
 	touch $@
 
