@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[1]
 MAX_BASE_MB = 500
 JETPACKS = {"6": ("3.10", "aarch64-manylinux_2_35", 12), "7": ("3.12", "aarch64-manylinux_2_39", 13)}
 BASE_TESTS = ("tests/runtime", "tests/data", "tests/video", "tests/benchmarks", "tests/export", "tests/cli")
+TEST_TOOLS = ("pip", "pytest", "hypothesis", "pycocotools")
 NOT_BASE = "torchvision or test_pytorch or supervision or test_demo or test_readme"  # these need other packages
 
 MAKE_BUNDLE_AND_VIDEO = """
@@ -103,7 +104,7 @@ def check_jetson(folder: Path) -> str:
 def run_base_tests(folder: Path, python: str, *pins: str) -> str:
     source = clone(folder)
     (folder / "shared").symlink_to(ROOT.parent / "shared")
-    tools = install(folder, python, f"{source}[plots,gstreamer]", *pins, "pytest", "hypothesis", "pycocotools")
+    tools = install(folder, python, f"{source}[plots,gstreamer]", *pins, *TEST_TOOLS)
     listed = run("uv", "pip", "freeze", "--python", "env", folder=folder).split()
     versions = [pin for pin in listed if pin.startswith(("numpy=", "opencv", "av=", "onnxruntime="))]
     tests = ("-q", "-rf", "--tb=short", "-k", f"not ({NOT_BASE})", *BASE_TESTS)
