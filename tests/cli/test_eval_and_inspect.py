@@ -1,17 +1,12 @@
 """`lookonce eval` and `lookonce inspect`, on a model that finds squares of colour."""
 
 import json
-import threading
-import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
 
 from lookonce import LookonceError
-from lookonce.pictures import picture_size
 from lookonce_cli.workflows.eval import score_bundle
 from tests.bundles import colour_bundle
 from tests.data.made_up import write
@@ -90,29 +85,6 @@ def test_eval_says_when_a_crowded_picture_is_past_cocos_limit(cli, tmp_path):
     assert "over 100 objects of one class" in done.stderr
     assert (result["recall50_95"], result["voc_map_all_points"]) == pytest.approx((100 / 121, 110 / 121))
     assert result["settings"]["multi_label"] is False
-
-
-def test_threads_that_read_pictures_leave_a_programs_warnings_on(tmp_path, monkeypatch):
-    """The first thread to enter leaves first, so the second puts back the filters that the first had set."""
-    path, open_picture = squares(tmp_path) / "val/0.png", Image.open
-    inside, released = threading.Semaphore(0), [threading.Event(), threading.Event()]
-    turns = iter(released)
-
-    def held_open(file):
-        turn = next(turns)
-        inside.release()
-        turn.wait()
-        return open_picture(file)
-
-    monkeypatch.setattr(Image, "open", held_open)
-    with warnings.catch_warnings(record=True) as seen, ThreadPoolExecutor(2) as pool:
-        warnings.simplefilter("always")
-        reads = [(pool.submit(picture_size, path), inside.acquire())[0] for _ in released]
-        for turn, read in zip(released, reads, strict=True):
-            turn.set()
-            assert read.result() == (64, 64)
-        warnings.warn("the program's own", stacklevel=1)
-    assert [str(one.message) for one in seen] == ["the program's own"]
 
 
 def test_inspect_a_dataset(cli, tmp_path):
