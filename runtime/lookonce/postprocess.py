@@ -151,7 +151,8 @@ def _best_first(score: Floats) -> Indices:
         positions = positions[values >= np.partition(values, -MAX_CANDIDATES)[-MAX_CANDIDATES]]
     # A positive float's bits sort as it does. One key of both is several times quicker than a stable sort.
     keys = -(score[positions].view(np.int32).astype(np.int64) << 32) + positions
-    return np.sort(keys)[:MAX_CANDIDATES] & 0xFFFFFFFF
+    best: Indices = np.sort(keys)[:MAX_CANDIDATES] & 0xFFFFFFFF
+    return best
 
 
 def _cell_xy(cell: Indices, columns: Indices | int) -> Floats:
