@@ -3,7 +3,7 @@
     python -m benchmarks.peers [PART...] [--quick]
 
 Each part prints its own result, and a list of what ran comes last. A part that cannot run is marked with the reason.
-It exits 1 if one fails. Keep the machine idle: all of it takes about an hour on two cores.
+It exits 1 if one fails. Keep the machine idle meanwhile.
 
 pip installs the peers into environments of their own, which later runs reuse. These see lookonce's packages, so both
 sides share one torch and one TensorRT; lookonce never sees theirs.
@@ -49,7 +49,8 @@ class Setup:
     data: Path
     models: Path
     environments: Path
-    given_python: dict[str, Path | None]  # by environment, in place of making it
+    peer_python: Path | None  # these two are used in place of environments that are made here
+    modelopt_python: Path | None
     quick: bool
     scratch: Path
 
@@ -65,10 +66,10 @@ class Setup:
     def if_quick(self, *options: object) -> Command:
         return list(options) if self.quick else []
 
-    def python(self, requirement: str) -> Path:
-        """A Python that has this peer. Model Optimizer's stands apart, since it needs an older ONNX Runtime."""
-        name = "modelopt" if requirement == MODELOPT else "peers"
-        return self.given_python[name] or peer_python(self.environments / name, requirement)
+    def python(self, requirement: str, environment: str = "cpu") -> Path:
+        """A Python that has this peer. Those that replace packages, as ONNX Runtime or NumPy, stand apart."""
+        given = self.modelopt_python if requirement == MODELOPT else self.peer_python
+        return given or peer_python(self.environments / environment, requirement)
 
 
 def peer_python(folder: Path, requirement: str) -> Path:
@@ -130,7 +131,7 @@ def int8_yolox(setup: Setup) -> Command:
 def _int8(setup: Setup, *arguments: object) -> Command:
     command = _module("int8_peers", *arguments, *setup.if_quick("--seeds", 0, "--pictures", 2, "--max-drop", 100))
     try:
-        return [*command, "--modelopt-python", setup.python(MODELOPT)]
+        return [*command, "--modelopt-python", setup.python(MODELOPT, "modelopt")]
     except UnavailableError as reason:
         print(f"Model Optimizer did not run: {reason}")
         return command
@@ -153,7 +154,7 @@ def gpu(setup: Setup) -> Command:
     python, real = Path(sys.executable), []
     for requirement in ULTRALYTICS, TRTUTILS:
         with suppress(UnavailableError):  # gpu_check marks a peer that it cannot import
-            python = setup.python(requirement)
+            python = setup.python(requirement, "gpu")
     with suppress(UnavailableError):  # it has a network of its own
         real = ["--model", setup.model(), "--picture", setup.picture()]
     return _module("gpu_check", *real, *setup.if_quick("--rehearse"), python=python)
@@ -199,12 +200,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if unknown := [name for name in given.parts if name not in PARTS]:
         parser.error(f"there is no part {', '.join(unknown)}; expected {', '.join(PARTS)}")
 
-    pythons = {"peers": given.peer_python, "modelopt": given.modelopt_python}
-    for python in filter(None, pythons.values()):
+    pythons = given.peer_python, given.modelopt_python
+    for python in filter(None, pythons):
         if not python.is_file():
             parser.error(f"{python} is not a file; expected an environment's bin/python")
     with tempfile.TemporaryDirectory() as scratch:
-        setup = Setup(given.data, given.models, given.environments.resolve(), pythons, given.quick, Path(scratch))
+        setup = Setup(given.data, given.models, given.environments.resolve(), *pythons, given.quick, Path(scratch))
         outcomes = {name: run_part(name, setup) for name in dict.fromkeys(given.parts or PARTS)}
     print("\n## Parts", *(f"{name}: {outcome}" for name, outcome in outcomes.items()), sep="\n")
     return int(any(outcome.startswith("failed") for outcome in outcomes.values()))
