@@ -91,6 +91,7 @@ def test_the_same_inputs_give_the_same_graph_and_statistics_are_kept(bundle, dat
     assert run(pictures=10)[1] and run(pictures=10, method="minmax")[1]
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_without_labels_the_measure_is_called_agreement(tmp_path):
     bundle = detector_bundle(tmp_path / "bundle", fixed_batch=2)
     write_pictures(tmp_path / "pictures", range(30))

@@ -22,7 +22,9 @@ class Runner:
     def run(self, picture: NDArray[Any], outputs: Sequence[str] | None = None) -> list[NDArray[Any]]:
         """The graph's outputs for a (3, H, W) input, with their batch axis."""
         batch = np.ascontiguousarray(np.broadcast_to(picture, (self._batch, *picture.shape)), self._dtype)
-        return list(self._session.run(outputs, {self._name: batch}))
+        found = self._session.run(outputs, {self._name: batch})
+        # Asked for the graph's input, ONNX Runtime 1.23 gives a view of `batch` that does not keep it alive.
+        return [values.copy() if np.may_share_memory(values, batch) else values for values in found]
 
     def __call__(self, picture: NDArray[Any]) -> NDArray[Any]:
         """The graph's one output, with no batch axis."""
