@@ -75,7 +75,7 @@ def report(case: Case, inputs: Inputs) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("words", nargs="*", metavar="WORD")
-    parser.add_argument("--keep", type=Path, help="a folder to make the inputs in, or find them in; they take 3 GB")
+    parser.add_argument("--keep", type=Path, help="a folder to make the inputs in, or find them in; about 2 GB")
     options = parser.parse_args()
     cases = [case for case in CASES if any(word in case.name for word in options.words or [""])]
     if not cases:
