@@ -66,7 +66,8 @@ def tables(report: Result) -> list[Table]:
 
 
 def conclusions(report: Result) -> list[str]:
-    lines = [f"{name}: {count} streams fit." for name, count in report.get("streams_that_fit", {}).items()]
+    fits = report.get("streams_that_fit", {})
+    lines = [f"{name}: {count} {'stream fits' if count == 1 else 'streams fit'}." for name, count in fits.items()]
     if any(result["device"] == "cpu" and result["precision"] != "fp32" for result in report["results"]):
         lines.append(
             "On the CPU, FP16 and INT8 only imitate a GPU's arithmetic, so their speed says nothing of a GPU's."
