@@ -88,6 +88,7 @@ def ultralytics_call(plan: bytes, spec: ModelSpec, frames: list[Any], folder: Pa
 @if_it_runs
 def trtutils_call(frame: Any, folder: Path, repeats: int) -> Row:
     """It has no NMS of its own, so it gets the made-up nano with an end-to-end output, and that engine's time."""
+    sys.modules.setdefault("tensorrt", trt.module())
     from trtutils.impls.yolo import YOLO
 
     spec = replace(COCO_NANO, output=OutputSpec("labelled", 300, "xyxy", nms=False))

@@ -6,6 +6,7 @@ ONNX graph. It lets the kernels and the frame loop be tested and timed there; it
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from enum import Enum, IntEnum
 from types import SimpleNamespace
 from typing import Any
@@ -18,7 +19,8 @@ __version__ = "11.0.0.pytorch"
 NetworkDefinitionCreationFlag = IntEnum("NetworkDefinitionCreationFlag", {"STRONGLY_TYPED": 0})
 TensorIOMode = Enum("TensorIOMode", "INPUT OUTPUT")
 DataType = Enum("DataType", {"FLOAT": onnx.TensorProto.FLOAT, "HALF": onnx.TensorProto.FLOAT16})
-BuilderFlag = IProgressMonitor = object
+TensorFormat = Enum("TensorFormat", "LINEAR HWC")
+BuilderFlag = IBuilderConfig = IInt8EntropyCalibrator2 = IProgressMonitor = object
 
 
 class ILogger:
@@ -29,6 +31,10 @@ class ILogger:
 
 
 Logger = ILogger
+
+
+def init_libnvinfer_plugins(logger: Any, namespace: str) -> bool:
+    return True
 
 
 def nptype(dtype: Any) -> Any:
@@ -73,14 +79,15 @@ class Builder:
 class Runtime:
     def __init__(self, logger: Any) -> None: ...
 
-    def deserialize_cuda_engine(self, plan: bytes) -> _Engine:
-        return _Engine(onnx.load_from_string(plan[4:]), int.from_bytes(plan[:4], "little"))
+    def deserialize_cuda_engine(self, plan: bytes) -> ICudaEngine:
+        return ICudaEngine(onnx.load_from_string(plan[4:]), int.from_bytes(plan[:4], "little"))
 
 
-class _Engine:
+class ICudaEngine:
     """An engine and its one execution context."""
 
     num_io_tensors = 2
+    device_memory_size = 0
 
     def __init__(self, model: onnx.ModelProto, batch: int) -> None:
         import torch
@@ -88,10 +95,11 @@ class _Engine:
         from benchmarks.torch_graph import TorchGraph
 
         torch.backends.cudnn.benchmark = True
-        self._batch, self._graph = batch, TorchGraph(model, "cuda")
+        self._batch, self._network = batch, TorchGraph(model, "cuda")
         self._values = {value.name: value for value in (*model.graph.input, *model.graph.output)}
-        self._bound: dict[str, Any] = {}
-        self._pool: Any = None
+        self._addresses: dict[str, int] = {}
+        self._graphs: dict[tuple[int, ...], Any] = {}
+        self._pool = torch.cuda.MemPool()
         torch.cuda.synchronize()
 
     def get_tensor_name(self, index: int) -> str:
@@ -103,35 +111,58 @@ class _Engine:
     def get_tensor_dtype(self, name: str) -> Any:
         return DataType(self._values[name].type.tensor_type.elem_type)
 
+    def get_tensor_format(self, name: str) -> Any:
+        return TensorFormat.LINEAR
+
     def get_tensor_shape(self, name: str) -> tuple[int, ...]:
         return self._batch, *_shape(self._values[name])[1:]
 
     def get_tensor_profile_shape(self, name: str, profile: int) -> list[tuple[int, ...]]:
         return [self.get_tensor_shape(name)] * 3
 
-    def create_execution_context(self) -> _Engine:
+    def create_execution_context(self) -> ICudaEngine:
         return self
 
     def set_input_shape(self, name: str, shape: tuple[int, ...]) -> bool:
         return tuple(shape) == self.get_tensor_shape(name)
 
     def set_tensor_address(self, name: str, address: int) -> bool:
-        import torch
-
-        typestr = np.dtype(nptype(self.get_tensor_dtype(name))).str
-        described = {"shape": self.get_tensor_shape(name), "typestr": typestr, "data": (address, False), "version": 2}
-        self._bound[name] = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=described), device="cuda")
+        self._addresses[name] = int(address)
         return True
 
     def execute_async_v3(self, stream_handle: int) -> bool:
+        """Outside a capture it replays a graph, so that a caller with none of its own does not pay for PyTorch."""
+        from cuda.bindings import driver
+
+        from lookonce.cuda.gpu import Graph, checked
+
+        handle = int(stream_handle)
+        if checked(driver.cuStreamIsCapturing(handle)) != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE:
+            self._enqueue(handle)
+            return True
+        key = handle, *self._addresses.values()
+        if key not in self._graphs:
+            self._enqueue(handle, in_pool=False)  # cuDNN tries its algorithms now, and empties torch's cache
+            self._enqueue(handle)
+            self._graphs[key] = Graph(SimpleNamespace(handle=handle), lambda: self._enqueue(handle))
+        self._graphs[key].launch()
+        return True
+
+    def _enqueue(self, stream_handle: int, in_pool: bool = True) -> None:
         import torch
 
-        source, result = (self._bound[name] for name in self._values)
-        with torch.cuda.stream(torch.cuda.ExternalStream(stream_handle)):
-            if self._pool is None:
-                self._graph(source)  # cuDNN tries its algorithms now, and empties torch's cache as it does
-                self._pool = torch.cuda.MemPool()
-            # A captured graph points into these blocks, and `empty_cache` leaves a live pool's alone.
-            with torch.cuda.use_mem_pool(self._pool):
-                result.copy_(self._graph(source))
-        return True
+        source, result = (self._tensor(name) for name in self._values)
+        # A captured graph points into the pool's blocks, and `empty_cache` leaves a live pool's alone.
+        memory = torch.cuda.use_mem_pool(self._pool) if in_pool else nullcontext()
+        with torch.cuda.stream(torch.cuda.ExternalStream(stream_handle)), memory:
+            result.copy_(self._network(source))
+
+    def _tensor(self, name: str) -> Any:
+        import torch
+
+        typestr, data = np.dtype(nptype(self.get_tensor_dtype(name))).str, (self._addresses[name], False)
+        described = {"shape": self.get_tensor_shape(name), "typestr": typestr, "data": data, "version": 2}
+        return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=described), device="cuda")
+
+
+IExecutionContext = ICudaEngine
