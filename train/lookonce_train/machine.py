@@ -16,6 +16,7 @@ import torch
 from torch import distributed, nn
 
 from lookonce.errors import InvalidValueError, LookonceError
+from lookonce_train.depthwise import quicken_depthwise
 
 _PATIENCE = timedelta(hours=2)  # the other processes wait while the first validates
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -39,6 +40,12 @@ class Machine:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.half, enabled=self.half is not None)
+
+    def place(self, network: nn.Module) -> None:
+        """Move a network here, in the form that this device trains fastest."""
+        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if self.device.type == "cpu" and self.half:
+            quicken_depthwise(network)
 
     def share_gradients(self, module: nn.Module) -> nn.Module:
         if self.processes == 1:
