@@ -30,7 +30,11 @@ FlipOption = Annotated[
 BatchNormOption = Annotated[
     bool | None, Option("--batch-norm/--no-batch-norm", help="Batch norm in YOLOv1's convolutions.")
 ]
-AmpOption = Annotated[bool, Option("--amp/--no-amp", help="Mixed precision, where the hardware has it.")]
+# These two have no default here, so that a resumed run can tell whether to keep its own.
+DeviceOption = Annotated[str | None, Option("--device", metavar="auto|cpu|cuda[:N]", help="Where to train.")]
+AmpOption = Annotated[
+    bool | None, Option("--amp/--no-amp", help="Mixed precision, where the hardware has it. [default: amp]")
+]
 
 
 def show_result(result: "TrainResult", next_command: Sequence[str]) -> None:

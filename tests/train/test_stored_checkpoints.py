@@ -1,4 +1,4 @@
-"""Format 1 checkpoints keep their meaning. If a network has to change, migrate them: do not edit these values."""
+"""Stored checkpoints keep their meaning. If a network has to change, migrate them: do not edit these values."""
 
 import json
 import zlib
@@ -27,15 +27,24 @@ def made_up(name, shape):
     ("architecture", "side", "expected"),
     [
         ({**NANO, "head": "paper", "batch_norm": False}, 64, [0.89673, 0.77779, 1.0656, 0.89154, 0.66611]),
+        (
+            {**NANO, "head": "paper", "batch_norm": False, "lean": True},
+            64,
+            [0.85338, 0.80005, 0.95883, 0.87430, 0.67897],
+        ),
         ({**YOLOV1, "head": "conv", "batch_norm": True}, 224, [1.0863, 0.014549, 0.71085, 0.78703, 0.74733]),
     ],
 )
-def test_a_format_1_checkpoint_gives_the_same_output(tmp_path, architecture, side, expected):
+def test_a_stored_checkpoint_gives_the_same_output(tmp_path, architecture, side, expected):
     architecture = {**COMMON, **architecture}
     shapes = build_network(Architecture(**architecture), ("a", "b"), (side, side)).state_dict()
     tensors = {f"weights/{name}": made_up(name, tuple(value.shape)) for name, value in shapes.items()}
     identity = {"task": "detect", "architecture": architecture, "class_names": ["a", "b"], "size": [side, side]}
-    header = {"format_version": 1, "identity": {**identity, "trained_on": []}, "notes": {}}
+    header = {
+        "format_version": 2 if "lean" in architecture else 1,
+        "identity": {**identity, "trained_on": []},
+        "notes": {},
+    }
     safetensors.torch.save_file(tensors, tmp_path / "model.safetensors", {"lookonce": json.dumps(header)})
 
     with torch.no_grad():

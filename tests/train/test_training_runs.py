@@ -1,6 +1,8 @@
 import csv
 import json
 import shutil
+from contextlib import suppress
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -15,6 +17,10 @@ from lookonce_data import EVAL_SETTINGS, evaluate, open_dataset
 from lookonce_export.export import export
 from lookonce_train import build_model, load_network, pretrain, schedule, train
 from lookonce_train.checkpoint import read_checkpoint
+from lookonce_train.models.architecture import PRESETS
+from lookonce_train.optimiser import Optimiser
+from lookonce_train.recipes import PAPER, QUICK
+from lookonce_train.settings import TrainSettings
 from lookonce_train.transfer import carry_over, read_start
 from lookonce_train.validation import validate
 from tests.train.blocks import COLOURS, draw_blocks
@@ -94,6 +100,33 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_good_weights(blocks, 
         assert load_network(tmp_path / "run")(torch.rand(1, 3, 64, 64)).isfinite().all()
 
 
+@pytest.mark.parametrize("lr", [100, 1e4])
+def test_a_model_whose_output_is_not_finite_is_never_kept(blocks, tmp_path, lr):
+    with suppress(LookonceError):
+        train(blocks, tmp_path / "run", epochs=3, lr=lr, size=64, pretrained=False, val_split="none")
+    for kept in tmp_path.glob("run/*.safetensors"):
+        assert load_network(kept)(torch.rand(1, 3, 64, 64)).isfinite().all()
+
+
+@pytest.mark.parametrize("recipe", [PAPER, QUICK], ids=["sgd", "adamw and muon"])
+def test_a_gradient_that_is_not_finite_moves_no_weight_then_or_later(recipe):
+    network = build_model("nano", 2, backbone="test_resnet").to(memory_format=torch.channels_last)
+    optimiser, scaler = Optimiser(network, replace(recipe, weight_decay=0), False), torch.amp.GradScaler("cpu")
+    before = [weights.clone() for weights in network.parameters()]
+    for fault, skipped in (float("inf"), 1), (float("nan"), 2), (0.0, 0):
+        scaler.scale(sum(weights.sum() * 0 for weights in network.parameters())).backward()
+        network.box_weights()[0].grad.fill_(fault)
+        optimiser.step(1, scaler)
+        assert optimiser.skipped == skipped
+    torch.testing.assert_close(list(network.parameters()), before, rtol=0, atol=0)
+    assert scaler.get_scale() == 2**14
+
+
+def test_a_small_dataset_gets_as_many_steps_on_a_gpu():
+    assert [QUICK.batch_for(pictures, on_gpu=True) for pictures in (1, 5, 205, 512, 100_000)] == [2, 5, 8, 16, 32]
+    assert (QUICK.batch_for(100_000, on_gpu=False), PAPER.batch_for(205, on_gpu=True)) == (8, 64)
+
+
 def test_init_carries_classes_over_by_name(learnt, tmp_path):
     data = draw_blocks(tmp_path / "data", names=("blue", "red"), train=4, val=2)
     tuned = load_network(train(data, tmp_path / "run", init=learnt.path, epochs=1, lr=1e-9).path)
@@ -131,6 +164,8 @@ def test_a_run_is_replaced_only_when_asked_and_other_folders_never(learnt, block
         train(blocks, run, epochs=1, **SMALL)
     with pytest.raises(LookonceError, match="does not exist"):
         train(tmp_path / "missing", run, overwrite=True)
+    with pytest.raises(LookonceError, match="would delete"):
+        train(blocks, run, overwrite=True, init=run / "model.safetensors")
     assert log_of(run) == log_of(learnt.path)
     with pytest.raises(LookonceError, match="not ours"):
         train(blocks, blocks, overwrite=True)
@@ -141,12 +176,38 @@ def test_resume_keeps_to_the_runs_own_settings_and_data(learnt, blocks, tmp_path
     run = shutil.copytree(learnt.path, tmp_path / "run")
     with pytest.raises(LookonceError, match="began with size"):
         train(blocks, run, resume=True, size=128)
-    with pytest.raises(LookonceError, match="other pictures or classes"):
+    with pytest.raises(LookonceError, match="other pictures, labels or classes"):
         train(draw_blocks(tmp_path / "other", train=2, val=1, seed=1), run, resume=True)
+    relabelled = shutil.copytree(blocks, tmp_path / "relabelled")
+    labels = next(path for path in sorted(relabelled.rglob("*.txt")) if "train" in path.parts[-3:] and path.read_text())
+    text = labels.read_text()
+    labels.write_text(("1" if text[0] == "0" else "0") + text[1:])
+    with pytest.raises(LookonceError, match="other pictures, labels or classes"):
+        train(relabelled, run, resume=True)
     with pytest.raises(LookonceError, match="no run to resume"):
         train(blocks, tmp_path / "none", resume=True)
     assert train(blocks, run, resume=True).accuracy == learnt.accuracy
     assert train(blocks, run, resume=True, epochs=31).epochs == len(log_of(run)) == 31
+
+
+def test_a_format_1_run_resumes(blocks, tmp_path, monkeypatch):
+    monkeypatch.setitem(PRESETS, "nano", replace(PRESETS["nano"], lean=False))
+    run = train(blocks, tmp_path / "run", epochs=1, **SMALL).path
+    monkeypatch.undo()
+    with safetensors.safe_open(run / "last.safetensors", "pt") as file:
+        header, tensors = json.loads(file.metadata()["lookonce"]) | {"format_version": 1}, file.get_tensors()
+    del header["identity"]["architecture"]["lean"], header["notes"]["share"]
+    (run / "last.safetensors").write_bytes(safetensors.torch.save(tensors, {"lookonce": json.dumps(header)}))
+    stored = json.loads((run / "lookonce-run.json").read_text())["settings"] | {"device": "auto", "amp": True}
+    (run / "lookonce-run.json").write_text(json.dumps({"format_version": 1, "settings": stored}))
+    assert train(blocks, run, resume=True, epochs=2).epochs == len(log_of(run)) == 2
+    assert not load_network(run).architecture.lean
+
+
+def test_resume_keeps_its_device_and_precision_unless_told_others():
+    stored = TrainSettings(device="cuda:1", amp=False)
+    assert TrainSettings().resuming(stored) == stored
+    assert TrainSettings(device="auto", amp=True).resuming(stored) == TrainSettings(device="auto", amp=True)
 
 
 @pytest.mark.parametrize(

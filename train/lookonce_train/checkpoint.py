@@ -21,7 +21,7 @@ from lookonce_train.models.architecture import Architecture
 from lookonce_train.models.build import build_network
 from lookonce_train.models.network import Network, Size
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no `lean` in its architecture, and opens with that field's default
 MODEL = "model.safetensors"
 LAST = "last.safetensors"
 _HEADER_KEY = "lookonce"

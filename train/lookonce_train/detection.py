@@ -31,6 +31,7 @@ from lookonce_train.models.network import COARSEST_STRIDE, Network, Size
 from lookonce_train.recipes import recipe_for
 from lookonce_train.runs import Run
 from lookonce_train.settings import TrainSettings
+from lookonce_train.state import digest
 from lookonce_train.transfer import carry_over, read_start
 from lookonce_train.validation import draw_sheet, validate
 
@@ -66,7 +67,7 @@ def train(
         if not any(sample.counted.any() for sample in split.samples):
             raise LookonceError(f"The {split.name} split of {data} has no boxes. Label it, or choose another split.")
 
-    with open_machine(chosen.device, chosen.amp) as machine:
+    with open_machine(chosen.device or "auto", chosen.amp is not False) as machine:
         torch.manual_seed(chosen.seed)
         network = _first_network(run, dataset.class_names, learn.samples)
         architecture, spec = network.architecture, network.spec
@@ -81,6 +82,11 @@ def train(
             objective=_Objective(network),
             make_batch=_augmenter(network, learn.samples, chosen, machine.processes),
             pictures=len(learn.samples),
+            labels_digest=digest(
+                os.fsencode(each.path.stem)
+                + np.column_stack([each.xyxy.round(), each.class_id]).astype("<i4").tobytes()
+                for each in learn.samples
+            ),
             validation=_validation(judge) if judge else None,
             pretrained=downloaded or chosen.init is not None,
             frozen=tuple(cast(Backbone, network.trunk).layers_up_to(_FROZEN_STRIDE)) if freezing else (),

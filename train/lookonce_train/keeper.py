@@ -10,8 +10,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from torch import nn
 
+from lookonce.errors import LookonceError
 from lookonce_train.checkpoint import LAST, MODEL, read_checkpoint, write_checkpoint
 from lookonce_train.logs import History
 from lookonce_train.state import State
@@ -32,6 +34,11 @@ class Validation:
     pictures: int
     figures: tuple[str, ...]  # the last one picks the best weights
     measure: Callable[[nn.Module], dict[str, float]]
+
+
+def diverged(what: str, step: int, folder: Path) -> LookonceError:
+    kept = f"{folder / MODEL} has the last good weights." if (folder / MODEL).exists() else "No weights were kept."
+    return LookonceError(f"{what} is not finite at step {step}, so training stopped. {kept} Try a lower --lr.")
 
 
 class Keeper:
@@ -62,6 +69,8 @@ class Keeper:
         if not (saving or epoch_ended):
             return
 
+        if saving and not self._average_works():
+            raise diverged("The model's output", at.step, self._folder)
         means = {f"loss_{term}": statistics.fmean(step[term] for step in self._losses) for term in losses}
         self._losses.clear()
         figures = self._validate() if validating else {}
@@ -77,7 +86,7 @@ class Keeper:
 
     def keep_last_good(self) -> None:
         """After a loss that is not finite: save the average, unless validation has already chosen weights."""
-        if not self._state.at.best:
+        if not self._state.at.best and self._average_works():
             self._save_model({})
 
     def best_network(self) -> nn.Module:
@@ -88,6 +97,13 @@ class Keeper:
 
     def close(self) -> None:
         self._history.close()
+
+    @torch.no_grad()
+    def _average_works(self) -> bool:
+        """Batch norm can keep the loss finite with weights that overflow once it uses its running statistics."""
+        network = self._state.average.network
+        grey = torch.full((1, 3, *self._state.identity.size), 0.5, device=next(network.parameters()).device)
+        return bool(network(grey).isfinite().all())
 
     def _expected_validation_s(self) -> float:
         """Reckoned in steps, so that it follows the machine's load."""

@@ -18,15 +18,17 @@ from lookonce.errors import LookonceError
 from lookonce.progress import Progress
 from lookonce_train.batches import MakeBatch, batches, steps_an_epoch
 from lookonce_train.checkpoint import LAST, MODEL, Identity
-from lookonce_train.keeper import Keeper, Validation
+from lookonce_train.keeper import Keeper, Validation, diverged
 from lookonce_train.machine import Machine
 from lookonce_train.optimiser import Average, Optimiser
 from lookonce_train.recipes import Recipe
 from lookonce_train.runs import Run
 from lookonce_train.schedule import Schedule
-from lookonce_train.state import Position, State
+from lookonce_train.state import Position, Share, State
 
 log = logging.getLogger(__name__)
+
+_MAX_SKIPPED_STEPS = 30  # float16's loss scale halves at each, from 2^16
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Task:
     objective: nn.Module  # holds `network`; maps a batch to the loss's terms by name
     make_batch: MakeBatch
     pictures: int
+    labels_digest: str  # changes with any picture's name or labels
     validation: Validation | None
     pretrained: bool  # whether the trunk starts from learnt weights
     frozen: tuple[nn.Module, ...] = ()
@@ -63,22 +66,22 @@ def fit(task: Task, recipe: Recipe, run: Run, machine: Machine, started: float, 
     """Train to the end of the schedule, from the start or from `run.last`. `started` is a `time.monotonic()`."""
     # How long, and in what steps.
     settings, network, seed = run.settings, task.network, run.settings.seed
-    usual_batch = recipe.gpu_batch if machine.device.type == "cuda" else recipe.cpu_batch
-    batch = settings.batch or max(2, min(task.pictures, usual_batch))
+    batch = settings.batch or recipe.batch_for(task.pictures, on_gpu=machine.device.type == "cuda")
     recipe = replace(recipe, lr=settings.lr or recipe.lr_for(batch * machine.processes))
     epoch_steps = steps_an_epoch(task.pictures, batch, machine)
     epochs = settings.epochs or recipe.epochs
     schedule = Schedule(None if settings.minutes else epochs * epoch_steps, (settings.minutes or 0) * 60, started)
 
     # The weights, their average and the optimiser: fresh, or as the last checkpoint has them.
-    network.to(machine.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    machine.place(network.train())
     for layer in task.frozen:
         layer.eval().requires_grad_(False)
     average, optimiser = Average(network), Optimiser(network, recipe, task.pretrained)
     scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.half == torch.float16)
-    state = State(task.identity, network, average, optimiser, scaler, schedule)
+    share = Share(task.labels_digest, machine.processes)
+    state = State(task.identity, share, network, average, optimiser, scaler, schedule)
     if run.last:
-        run.require_same_data(task.identity)
+        run.require_same_work(task.identity, share)
         state.restore(run.last, run.folder / LAST)
     at = state.at
     if machine.leaders(at.step) != at.step:
@@ -106,13 +109,10 @@ def fit(task: Task, recipe: Recipe, run: Run, machine: Machine, started: float, 
             scaler.scale(stacked.sum() * recipe.loss_scale).backward()
 
             losses = dict(zip(terms, machine.mean(stacked.detach().clone()), strict=True))
-            if not math.isfinite(loss := sum(losses.values())):
+            if not math.isfinite(sum(losses.values())) or optimiser.skipped >= _MAX_SKIPPED_STEPS:
                 if keeper:
                     keeper.keep_last_good()
-                raise LookonceError(
-                    f"The loss is {loss} at step {at.step + 1}: it is not finite, so training stopped. "
-                    f"{run.folder / MODEL} has the last good weights. Try an --lr under {recipe.lr:g}."
-                )
+                raise diverged("The loss or its gradient", at.step + 1, run.folder)
             average.update(at.step)  # before the step: it holds only weights that have given a finite loss
             lr_share = recipe.lr_share(at.fraction)
             optimiser.step(lr_share, scaler)

@@ -23,6 +23,8 @@ class Optimiser:
     def __init__(self, network: nn.Module, recipe: Recipe, pretrained: bool) -> None:
         self._parameters = {name: weights for name, weights in network.named_parameters() if weights.requires_grad}
         self._max_gradient_norm = recipe.max_gradient_norm
+        self.skipped = 0
+        """How many steps in a row had a gradient that was not finite."""
         plain: dict[tuple[float, bool], list[Tensor]] = defaultdict(list)
         matrices: dict[float, list[Tensor]] = defaultdict(list)
         for name, weights in self._parameters.items():
@@ -47,14 +49,17 @@ class Optimiser:
         self._peaks = [(group, group["lr"]) for part in self._parts for group in part.param_groups]
 
     def step(self, lr_share: float, scaler: torch.amp.GradScaler) -> None:
-        """Use the gradients up."""
+        """Use the gradients up. If any is not finite, as float16's often are at first, no weight moves."""
         for group, peak in self._peaks:
             group["lr"] = peak * lr_share
         for part in self._parts:
             scaler.unscale_(part)
-        nn.utils.clip_grad_norm_(self._parameters.values(), self._max_gradient_norm, foreach=True)
+        norm = nn.utils.clip_grad_norm_(self._parameters.values(), self._max_gradient_norm, foreach=True)
+        # Not `scaler.step`: it judges each part alone, and a first step that it skips leaves fused SGD's momenta unset.
+        self.skipped = 0 if norm.isfinite() else self.skipped + 1
         for part in self._parts:
-            scaler.step(part)
+            if not self.skipped:
+                part.step()
             part.zero_grad()
         scaler.update()
 

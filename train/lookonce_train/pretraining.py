@@ -31,6 +31,7 @@ from lookonce_train.models.yolov1 import Classifier
 from lookonce_train.recipes import PRETRAINING
 from lookonce_train.runs import Run
 from lookonce_train.settings import TrainSettings
+from lookonce_train.state import digest
 
 MODELS = tuple(name for name, architecture in PRESETS.items() if architecture.backbone is None)
 _SETTINGS = {
@@ -79,7 +80,7 @@ def pretrain(
     require_size(size := chosen.sides or _SIZE)
     class_names, learn, judge = read_class_folders(Path(folder), validate=chosen.val_split != "none")
 
-    with open_machine(chosen.device, chosen.amp) as machine:
+    with open_machine(chosen.device or "auto", chosen.amp is not False) as machine:
         torch.manual_seed(chosen.seed)
         network = Classifier(architecture, len(class_names))
         validation = Validation("val", len(judge), ("top5", "top1"), lambda average: _accuracy(average, judge, size))
@@ -89,6 +90,7 @@ def pretrain(
             objective=_Objective(network),
             make_batch=_Crops(learn, size, chosen.flip, machine.processes),
             pictures=len(learn),
+            labels_digest=digest(os.fsencode(f"{each.class_id}/{each.path.name}/") for each in learn),
             validation=validation if judge else None,
             pretrained=False,
         )

@@ -9,6 +9,8 @@ import numpy as np
 
 from lookonce_train.models.architecture import Architecture
 
+_STEPS_AN_EPOCH = 32
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -23,6 +25,11 @@ class Recipe:
     loss_scale: float = 1.0
     pretrained_lr_share: float = 1.0  # of `lr`, for a trunk that does not start from random weights
     muon_rate: float = 0.0  # Muon's learning rate as a multiple of `lr`; 0 leaves all layers to `optimiser`
+
+    def batch_for(self, pictures: int, on_gpu: bool) -> int:
+        """A GPU takes more at once, but not so many that a small dataset's epoch has few steps to learn in."""
+        most = self.gpu_batch if on_gpu else self.cpu_batch
+        return max(2, min(pictures, most, max(self.cpu_batch, pictures // _STEPS_AN_EPOCH)))
 
     def lr_for(self, pictures_a_step: int) -> float:
         """The peak rate. SGD's suits its whole batch, and fewer pictures bear only their share of it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from lookonce import atomic
@@ -18,6 +18,7 @@ from lookonce_train.checkpoint import (
     require_known_version,
 )
 from lookonce_train.settings import TrainSettings
+from lookonce_train.state import Share
 
 SETTINGS = "lookonce-run.json"  # also what tells a run from a folder that is not ours to overwrite
 
@@ -41,6 +42,11 @@ class Run:
                     f"{folder} already holds a run. Choose another --out, or pass --resume to go on with it, "
                     "or --overwrite to replace it."
                 )
+            for start in filter(None, (settings.init, settings.backbone_weights)):
+                if overwrite and Path(start).resolve().is_relative_to(folder.resolve()):
+                    raise LookonceError(
+                        f"--overwrite would delete {start}, the weights to start from. Use another --out."
+                    )
             atomic.require_vacant(folder, marker=SETTINGS, overwrite=overwrite)
             return cls(folder, settings, False, overwrite, None)
         if overwrite:
@@ -54,12 +60,20 @@ class Run:
         last = read_checkpoint(folder / LAST) if (folder / LAST).exists() else None
         return cls(folder, settings.resuming(earlier), True, False, last)
 
-    def require_same_data(self, identity: Identity) -> None:
-        """Refuse to resume on other pictures or classes."""
-        if self.last and self.last.identity != identity:
+    def require_same_work(self, identity: Identity, share: Share) -> None:
+        """Refuse to resume on other pictures, labels or classes, or with another number of processes."""
+        assert self.last
+        with reporting_damage(self.folder / LAST):
+            earlier = Share(**self.last.notes.get("share", asdict(share)))  # format 1 has none
+        if earlier.processes != share.processes:
             raise LookonceError(
-                f"{self.folder} was trained on other pictures or classes than these. Resume it on its own data, "
-                f"or start another run from its weights with --init {self.folder}."
+                f"{self.folder} was trained by {earlier.processes} process(es), not {share.processes}. Resume it with "
+                f"as many, or start another run from its weights with --init {self.folder}."
+            )
+        if (self.last.identity, earlier) != (identity, share):
+            raise LookonceError(
+                f"{self.folder} was trained on other pictures, labels or classes than these. Resume it on its own "
+                f"data, or start another run from its weights with --init {self.folder}."
             )
 
     def create(self, batch: int) -> None:

@@ -46,8 +46,8 @@ class TrainSettings:
     augment: bool = True
     flip: bool = True
     flip_vertical: bool = False
-    device: str = "auto"
-    amp: bool = True  # mixed precision, where the hardware gains by it
+    device: str | None = None  # as "auto", but a resumed run keeps its own
+    amp: bool | None = None  # mixed precision, where the hardware gains by it
 
     def __post_init__(self) -> None:
         if self.epochs is not None and self.minutes is not None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -26,9 +28,25 @@ class Position:
     rows: list[Row] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Share:
+    """What decides which labels a step sees, and how many steps an epoch has."""
+
+    labels_digest: str
+    processes: int
+
+
+def digest(parts: Iterable[bytes]) -> str:
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(part)
+    return total.hexdigest()[:16]
+
+
 @dataclass
 class State:
     identity: Identity
+    share: Share
     network: nn.Module
     average: Average
     optimiser: Optimiser
@@ -43,7 +61,7 @@ class State:
             "optimiser": self.optimiser.state(),
         }
         notes = {"position": asdict(self.at), "scaler": self.scaler.state_dict(), "seconds": self.schedule.seconds}
-        write_checkpoint(path, self.identity, parts, **notes)
+        write_checkpoint(path, self.identity, parts, share=asdict(self.share), **notes)
 
     def restore(self, checkpoint: Checkpoint, path: Path) -> None:
         """The inverse of `save`, but for the schedule: a resumed run may have been given a new length."""

@@ -9,7 +9,7 @@ from typer import Option
 
 from lookonce_cli import training
 from lookonce_cli.console import progress_bar
-from lookonce_cli.options import DeviceOption, OverwriteOption, parse_size
+from lookonce_cli.options import OverwriteOption, parse_size
 
 _MODELS = "Whose trunk: yolov1 (the default), yolov1-fast, yolov1-darknet or yolov1-tiny."
 
@@ -29,8 +29,8 @@ def command(
     lr: training.LrOption = None,
     flip: training.FlipOption = True,
     batch_norm: training.BatchNormOption = None,
-    device: DeviceOption = "auto",
-    amp: training.AmpOption = True,
+    device: training.DeviceOption = None,
+    amp: training.AmpOption = None,
 ) -> None:
     """Train a YOLOv1 trunk as a classifier, for `train --init`."""
     started = time.monotonic()  # before torch's import, which --minutes must cover

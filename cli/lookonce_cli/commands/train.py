@@ -9,7 +9,7 @@ from typer import Option
 
 from lookonce_cli import training
 from lookonce_cli.console import progress_bar
-from lookonce_cli.options import DeviceOption, OverwriteOption, parse_size
+from lookonce_cli.options import OverwriteOption, parse_size
 
 _MODELS = "nano (the default), small, medium, yolov1, yolov1-fast, yolov1-darknet, yolov1-tiny or yolov1-resnet18."
 
@@ -50,8 +50,8 @@ def command(
         str | None, Option(metavar="NAME", help="YOLOv1's layers after the trunk: paper, fast, darknet, tiny or conv.")
     ] = None,
     batch_norm: training.BatchNormOption = None,
-    device: DeviceOption = "auto",
-    amp: training.AmpOption = True,
+    device: training.DeviceOption = None,
+    amp: training.AmpOption = None,
 ) -> None:
     """Train a detector on labelled pictures."""
     started = time.monotonic()  # before torch's import, which --minutes must cover

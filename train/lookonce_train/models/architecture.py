@@ -21,11 +21,12 @@ class Architecture:
     family: Family
     backbone: str | None = None  # a timm model; for YOLOv1, in place of `trunk`
     width: int = 64  # channels of the neck and heads, or of YOLOv1's convolutional head
-    trunk: Trunk = "full"  # this and the rest are YOLOv1's
+    trunk: Trunk = "full"  # this and the next four are YOLOv1's
     head: Head = "paper"
     batch_norm: bool = False
     grid: int = 7  # S
     boxes: int = 2  # B
+    lean: bool = False  # a separable convolution mixes the finest grid, and a MobileNet's widening stage is left out
 
     def __post_init__(self) -> None:
         require_choice("family", self.family, get_args(Family))
@@ -42,7 +43,7 @@ _RESNET18 = "resnet18.a1_in1k"
 PRESETS = {
     preset.name: preset
     for preset in (
-        Architecture("nano", "grids", "mobilenetv4_conv_small.e2400_r224_in1k", width=64),
+        Architecture("nano", "grids", "mobilenetv4_conv_small.e2400_r224_in1k", width=64, lean=True),
         Architecture("small", "grids", _RESNET18, width=96),
         Architecture("medium", "grids", "resnet50.a1_in1k", width=160),
         Architecture("yolov1", "yolov1"),

@@ -9,6 +9,7 @@ from typing import Any
 
 import timm
 import torch
+from timm.models.mobilenetv3 import MobileNetV3Features
 from torch import Tensor, nn
 
 from lookonce.errors import LookonceError
@@ -27,9 +28,11 @@ class Backbone(nn.Module):
     mean: Tensor
     gain: Tensor
 
-    def __init__(self, name: str, strides: Sequence[int], weights: bool | Path) -> None:
+    def __init__(self, name: str, strides: Sequence[int], weights: bool | Path, lean: bool = False) -> None:
         super().__init__()
         self.body = _create(name, weights)
+        if lean:
+            _drop_widening(self.body)
         config: Any = self.body.pretrained_cfg
         self.register_buffer("mean", torch.tensor(config["mean"]).reshape(1, 3, 1, 1))
         self.register_buffer("gain", 1 / torch.tensor(config["std"]).reshape(1, 3, 1, 1))
@@ -73,6 +76,14 @@ class Backbone(nn.Module):
         for hook in hooks:
             hook.remove()
         return [feature.shape for feature in maps], layers
+
+
+def _drop_widening(body: nn.Module) -> None:
+    """A MobileNet ends by widening its last map for the classifier, which the neck would only narrow again."""
+    if isinstance(body, MobileNetV3Features):
+        layers = [layer for layer in body.blocks[-1].modules() if isinstance(layer, nn.Conv2d)]
+        if [layer.kernel_size for layer in layers] == [(1, 1)]:
+            body.blocks[-1] = nn.Identity()
 
 
 def _create(name: str, weights: bool | Path) -> nn.Module:

@@ -28,14 +28,18 @@ def _conv(inputs: int, outputs: int, kernel: int = 1, *, groups: int = 1, relu: 
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), *([nn.ReLU(inplace=True)] if relu else []))
 
 
+def _separable(width: int) -> nn.Sequential:
+    return nn.Sequential(_conv(width, width, 3, groups=width), _conv(width, width))
+
+
 class _Level(nn.Module):
     """One grid: its share of the top-down neck, and its head."""
 
-    def __init__(self, inputs: int, width: int, num_classes: int) -> None:
+    def __init__(self, inputs: int, width: int, num_classes: int, lean: bool) -> None:
         super().__init__()
         self.lateral = _conv(inputs, width, relu=False)
-        self.mix = _conv(width, width, 3)
-        self.tower = nn.Sequential(_conv(width, width, 3, groups=width), _conv(width, width))
+        self.mix = _separable(width) if lean else _conv(width, width, 3)
+        self.tower = _separable(width)
         self.box = nn.Conv2d(width, 4, 1)
         self.classes = nn.Conv2d(width, num_classes, 1)
         with torch.no_grad():
@@ -60,8 +64,11 @@ class GridsNetwork(Network):
         output = OutputSpec("columns", cells, box="stride_exp", strides=STRIDES)
         # A score tracks its box's IoU, so the usual 0.25 would keep mostly boxes that miss.
         super().__init__(architecture, ModelSpec(InputSpec(*size), output, class_names, score=0.5))
-        self.trunk = backbone = Backbone(architecture.backbone or "", STRIDES, weights)
-        self._levels = [_Level(channels, architecture.width, len(class_names)) for channels in backbone.channels]
+        self.trunk = backbone = Backbone(architecture.backbone or "", STRIDES, weights, architecture.lean)
+        self._levels = [
+            _Level(channels, architecture.width, len(class_names), architecture.lean and stride == STRIDES[0])
+            for channels, stride in zip(backbone.channels, STRIDES, strict=True)
+        ]
         self.levels = nn.ModuleList(self._levels)
 
     def forward(self, images: Tensor) -> Tensor:
