@@ -146,7 +146,7 @@ def _by_id(path: Path, section: str, records: list[Record]) -> dict[Id, Record]:
 def _named(tree: Tree, files: list[_File]) -> Iterable[tuple[str, _File]]:
     """Each file's split. Of rivals in one folder (train2014, train2017), the latest is the plain `train`."""
     taken: dict[tuple[Path, str], _File] = {}
-    splits = [tree.split_of_file(file.path) for file in files]
+    splits = [tree.split_of_json(file.path) for file in files]
     are_parts = not any(splits) and len({file.path.parent for file in files}) == len(files)  # a folder a batch
     for file, split in sorted(zip(files, splits, strict=True), key=lambda pair: _preference(pair[0].path)):
         if are_parts:
@@ -191,7 +191,7 @@ def _entries(tree: Tree, file: _File, class_ids: dict[str, int], findings: Findi
         boxes[image_id].append(Box(x, y, x + width, y + height, class_id, at, ignored and not crowd, crowd, area))
 
     written = [str(record.get("file_name") or record.get("coco_url") or "") for record in images.values()]
-    pictures = find_pictures(tree, written, file.path, tree.split_of_file(file.path))
+    pictures = find_pictures(tree, written, file.path, tree.split_of_json(file.path))
     for path, count in Counter(filter(None, pictures)).items():
         if count > 1:
             findings.note("Pictures that a JSON lists under several ids, and that are used once for each", path)

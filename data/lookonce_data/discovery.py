@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 from collections import defaultdict
@@ -14,11 +15,13 @@ from lookonce.progress import Progress, silent
 from lookonce_data.coco import coco_files, read_coco
 from lookonce_data.dataset import Dataset
 from lookonce_data.folders import UNSPLIT, Tree
-from lookonce_data.labels import Contents, Entry, Findings
+from lookonce_data.labels import UNLISTED, Contents, Entry, Findings
 from lookonce_data.samples import first_of
 from lookonce_data.voc import read_voc
 from lookonce_data.yolo import read_yolo
 from lookonce_data.yolo_config import Config, find_config
+
+log = logging.getLogger(__name__)
 
 _EXPECTED = "pictures with Pascal VOC XML, YOLO txt or COCO JSON labels"
 _CLEARLY_MORE = 1.1
@@ -61,6 +64,8 @@ def open_dataset(path: str | os.PathLike[str], progress: Progress = silent) -> D
         raise LookonceError(f"{path} has {contents.format.upper()} labels, but none of their pictures.{cause}")
     if not contents.class_names:
         raise LookonceError(f"{path} has {contents.format.upper()} label files, but no objects in them.{cause}")
+    if not contents.has_names:
+        log.warning("No data.yaml, classes.txt or obj.names names the classes, so they are called by their numbers.")
     return Dataset(Path(path), contents, findings, progress)
 
 
@@ -70,11 +75,14 @@ def _read_folder(tree: Tree, findings: Findings) -> tuple[Contents | None, Findi
     contents = None
     if config is not None:
         _require_one_dataset(tree, config)
-        contents = read_yolo(tree, config, findings)
+        contents = read_yolo(tree, config, findings, anywhere=False)
     if contents is None:
-        readers: list[_Reader] = [partial(read_voc, tree), lambda own: read_coco(tree, coco_files(tree), own)]
-        if config is None:
-            readers.append(partial(read_yolo, tree, None))
+        findings.problems.clear()  # the last reader finds them again
+        readers: list[_Reader] = [
+            partial(read_voc, tree),
+            lambda own: read_coco(tree, coco_files(tree), own),
+            partial(read_yolo, tree, config),
+        ]
         contents, findings = _fullest(tree, readers, findings)
     if contents is not None:
         _split_by_picture_folders(tree, contents)
@@ -87,9 +95,10 @@ def _read_folder(tree: Tree, findings: Findings) -> tuple[Contents | None, Findi
 
 def _fullest(tree: Tree, readers: list[_Reader], misses: Findings) -> tuple[Contents | None, Findings]:
     """The first format that is there, unless a later one labels clearly more pictures."""
-    best, its_findings, to_beat = None, misses, -1.0
+    best: Contents | None = None
+    its_findings, pictures = misses, sum(len(folder.pictures) for folder in tree.folders)
     for read in readers:
-        if to_beat >= sum(len(folder.pictures) for folder in tree.folders):
+        if best is not None and len(best.labelled) * _CLEARLY_MORE >= pictures:
             break
         try:
             contents = read(own := Findings())
@@ -99,9 +108,15 @@ def _fullest(tree: Tree, readers: list[_Reader], misses: Findings) -> tuple[Cont
             continue
         if contents is None:
             misses.near_misses += own.near_misses + own.problems
-        elif (count := len(contents.labelled)) > to_beat:
-            best, its_findings, to_beat = contents, own, count * _CLEARLY_MORE
+        elif best is None or _count_labelled(contents, own) > _count_labelled(best, its_findings) * _CLEARLY_MORE:
+            best, its_findings = contents, own
     return best, its_findings
+
+
+def _count_labelled(contents: Contents, findings: Findings) -> int:
+    """In a split or not. A converter's copies, of one name and size, count once."""
+    distinct = {(path.name, os.path.isfile(path) and path.stat().st_size) for path in contents.labelled}  # noqa: PTH113
+    return len(distinct) + findings.counts[UNLISTED]
 
 
 def _split_by_picture_folders(tree: Tree, contents: Contents) -> None:
@@ -126,7 +141,8 @@ def _require_one_dataset(tree: Tree, config: Config) -> None:
 def _read_json(file: Path, findings: Findings) -> Contents | None:
     """Its pictures are beside it or, as in the official layout, beside its `annotations` folder."""
     tree = Tree(file.parent)
-    if re.search("ann|label|json", file.parent.name.lower()) and not tree.folder(file.parent).pictures:
+    has_pictures = any(one.pictures and (one.path == tree.root or not one.is_for_masks) for one in tree.folders)
+    if re.search("ann|label|json", file.parent.name.lower()) and not has_pictures:
         tree = Tree(file.parent.parent)
     contents = read_coco(tree, [file], findings)
     if contents is None:

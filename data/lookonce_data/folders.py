@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -20,14 +20,22 @@ UNSPLIT = "all"
 
 _SPLIT = re.compile(r"(?<![a-z])(train[_-]?val|train|val|test)(?:ing|id|idation|set)?(?![a-z])")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_CONTENT = re.compile("images|labels|annotations")
+_MASKS = re.compile(r"segmentation|mask|panoptic|pixelmap|trimap", re.IGNORECASE)
 _TRAINERS_OUTPUT = re.compile(r"/runs/(detect|segment|pose|obb|(train|val)/exp\d*)$")  # plots and predictions
 _NOT_DATA = frozenset({"__MACOSX", "__pycache__", "node_modules", "site-packages"})
 
 
 def split_named(text: str) -> str | None:
     """train, val, trainval or test, if `text` (`valid`, `instances_train2017`, `TestImages`) names one."""
-    found = _SPLIT.findall(_CAMEL_HUMP.sub("_", text).lower())
+    found = _SPLIT.findall(_CONTENT.sub("_", text.lower()))
     return re.sub("[_-]", "", found[-1]) if found else None
+
+
+def _splits_among(names: Collection[str]) -> dict[str, str]:
+    """Name → split. `CarsTest` is one beside `CarsTrain`, but `BloodTest` alone is not."""
+    found = {name: split for name in names if (split := split_named(_CAMEL_HUMP.sub("_", name)))}
+    return found if len(set(found.values())) > 1 else {name: split for name in names if (split := split_named(name))}
 
 
 def is_split_name(text: str) -> bool:
@@ -98,8 +106,20 @@ class Folder:
         return {stem.lower(): stem for stem in self.named(".txt")}
 
     @cached_property
-    def splits_of_children(self) -> set[str]:
-        return set(filter(None, map(split_named, self.children)))
+    def split_of_child(self) -> dict[str, str]:
+        return _splits_among(self.children)
+
+    @cached_property
+    def split_of_json(self) -> dict[str, str]:
+        return _splits_among(self.named(".json").values())
+
+    @cached_property
+    def has_several_splits(self) -> bool:
+        return len(set(self.split_of_child.values())) > 1
+
+    @property
+    def is_for_masks(self) -> bool:
+        return _MASKS.search(self.path.name) is not None
 
     @cached_property
     def _picture_in_any_case(self) -> dict[str, str]:
@@ -173,20 +193,27 @@ class Tree:
             self._splits[path] = self._find_split(path)
         return self._splits[path]
 
-    def split_of_file(self, file: Path) -> str | None:
-        return split_named(file.name) or self.split_of(file.parent)
+    def split_of_json(self, file: Path) -> str | None:
+        return self.folder(file.parent).split_of_json.get(file.name) or self.split_of(file.parent)
+
+    @cached_property
+    def has_split_folders(self) -> bool:
+        """Whether the pictures' folders already say which of several splits they are in."""
+        return len({self.split_of(folder.path) for folder in self.folders if folder.pictures} - {None}) > 1
 
     def _find_split(self, path: Path) -> str | None:
         if not path.is_relative_to(self.root):
             return split_named("/".join(path.parts[-2:]))
-        named = [step for step in (path, *path.parents) if self.root in step.parents and split_named(step.name)]
+        steps = (step for step in (path, *path.parents) if self.root in step.parents)
+        named = {step: split for step in steps if (split := self.folder(step.parent).split_of_child.get(step.name))}
         # In val/train or train/test_tube, the inner name is a class's. A split has other splits beside it.
         likeliest = (
-            *(step for step in named if len(self.folder(step.parent).splits_of_children) > 1),
-            *(step for step in (*named, self.root) if is_split_name(step.name)),
-            *named,
+            *(split for step, split in named.items() if self.folder(step.parent).has_several_splits),
+            *(split for step, split in named.items() if is_split_name(_CONTENT.sub("", step.name.lower()))),
+            split_named(self.root.name) if is_split_name(self.root.name) else None,
+            *named.values(),
         )
-        return split_named(likeliest[0].name) if likeliest else None
+        return next(filter(None, likeliest), None)
 
     @cached_property
     def by_ending(self) -> dict[tuple[str, ...], list[Folder]]:

@@ -95,6 +95,7 @@ class Contents:
     class_names: tuple[str, ...]
     splits: dict[str, list[Entry]]
     category_ids: tuple[int | str, ...] | None = None
+    has_names: bool = True  # else the classes are called by their numbers
 
     @property
     def labelled(self) -> set[Path]:
@@ -103,6 +104,7 @@ class Contents:
         return {entry.picture for entry in entries if callable(entry.labels) or entry.labels.file != entry.picture}
 
 
+UNLISTED = "Labelled pictures that no split lists"
 CLIPPED = "Boxes that reach well outside their picture, and were clipped"
 _STALE = "Pictures whose stated size is not their own, whose boxes were taken as written"
 _TURNED = "Pictures that were labelled before their EXIF rotation, whose boxes were turned with them"

@@ -15,7 +15,8 @@ _ROWS_TRIED = 100
 def split_lists(tree: Tree, folder: Folder, is_known: Callable[[str], object]) -> list[tuple[str, Path]]:
     """(split, file) of a folder's lists: `train.txt` and the like or, with none, a set such as `pets_train.txt`.
 
-    A name that says more than its split may be a label's or a log's, so that file must have a row that `is_known`.
+    A name that says more than its split may be a label's or a log's, so that file must have a row that `is_known`,
+    and it gives way to folders that are named for splits.
     """
 
     def lists_pictures(stem: str, file: Path) -> bool:
@@ -38,7 +39,7 @@ def split_lists(tree: Tree, folder: Folder, is_known: Callable[[str], object]) -
             others.append((split, stem, file))
         elif not any(map(str.isdigit, stem)) or lists_pictures(stem, file):
             plain.append((split, file))
-    if plain:
+    if plain or tree.has_split_folders:
         return plain
     found = [(split, file) for split, stem, file in others if lists_pictures(stem, file)]
     return found if len({split for split, _ in found}) > 1 else []  # one alone may be any selection

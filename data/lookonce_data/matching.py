@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
@@ -11,7 +10,6 @@ from pathlib import Path
 from lookonce.errors import LookonceError
 from lookonce_data.folders import Folder, Tree, key, split_named, stem_of, written_parts
 
-_MASKS = re.compile(r"segmentation|mask|panoptic|pixelmap", re.IGNORECASE)
 _FEW_FOLDERS = 8
 
 Steps = tuple[str, ...]
@@ -54,7 +52,7 @@ def closeness(one: Path, other: Path) -> tuple[int, int]:
 def _home(tree: Tree, names: list[str], steps: Steps, source: Path, split: str | None) -> Folder | None:
     def suitability(folder: Folder) -> tuple[int, ...]:
         return (
-            not _MASKS.search(folder.path.name),
+            not folder.is_for_masks,
             tree.split_of(folder.path) == split,
             *closeness(folder.path, source.parent),
             sum(folder.picture(name) is not None for name in names),
@@ -88,7 +86,7 @@ def _holders(tree: Tree, names: list[str], written_split: str | None, source: Pa
     # Where every clip has a 0001.jpg, asking each folder about each name would take quadratic time.
     nearby = tree.by_ancestor.get(source.parent.parent, [])
     holders = [folder for folder in nearby if len(nearby) <= _FEW_FOLDERS and any(map(folder.picture, names))]
-    counts = (sum(map(bool, map(one.picture, names))) for one in holders if not _MASKS.search(one.path.name))
+    counts = (sum(map(bool, map(one.picture, names))) for one in holders if not one.is_for_masks)
     if 2 * max(counts, default=0) <= len(names):
         stems = sorted({stem.lower() for name in names for stem in (name, stem_of(name))})
         holders = list(dict.fromkeys(folder for stem in stems for folder in tree.by_stem.get(stem, ())))

@@ -10,8 +10,8 @@ from xml.etree.ElementTree import Element
 
 from lookonce.errors import LookonceError
 from lookonce_data.folders import UNSPLIT, Folder, Tree, split_named, stem_of, written_parts
-from lookonce_data.labels import Box, Contents, Entry, Findings, Labels
-from lookonce_data.lists import is_for_another_task, split_lists, stems_in
+from lookonce_data.labels import UNLISTED, Box, Contents, Entry, Findings, Labels
+from lookonce_data.lists import first_rows, is_for_another_task, split_lists, stems_in
 from lookonce_data.matching import closeness, find_pictures
 from lookonce_data.parsing import UnreadableError, class_name, number, read_lines, read_xml, require_class_count
 from lookonce_data.prefetch import prefetched
@@ -179,18 +179,20 @@ def _splits(tree: Tree, by_folder: dict[Path, Entries], findings: Findings) -> d
             if entry is None or entry in used:
                 continue
             if used and path in in_lists and (split is None or split in has_lists):
-                findings.note("Labelled pictures that no split lists", entry.picture)
+                findings.note(UNLISTED, entry.picture)
             else:
                 splits[split or UNSPLIT].append(entry)
     return splits
 
 
 def _listed_entries(file: Path, by_stem: dict[str, list[Entry | None]], findings: Findings) -> Iterator[Entry]:
-    # A row is a stem or a path, which may have spaces. In some files every row goes on, with a flag or a number.
+    # A row is a stem or a path, which may have spaces. In some files the rows go on, with a flag or boxes.
     rows = read_lines(file)
-    if not any(stem in by_stem for _, text in rows for stem in stems_in(text)):
-        rows = [(line, _first_column(text)) for line, text in rows]
+    has_columns = not any(stem in by_stem for _, text in rows for stem in stems_in(text))
     for line, text in rows:
+        first = _first_column(text)
+        if (has_columns or stem_of(first) != first) and not any(stem in by_stem for stem in stems_in(text)):
+            text = first
         stems = [stem for stem in stems_in(text) if stem in by_stem]
         if not stems:
             findings.problem(file, line, f"{text[:80]!r} has no XML file")
@@ -202,6 +204,12 @@ def _listed_entries(file: Path, by_stem: dict[str, list[Entry | None]], findings
 
 def _first_column(row: str) -> str:
     return row.split(maxsplit=1)[0]
+
+
+def _is_about_a_class(file: Path, texts: dict[str, str]) -> bool:
+    """CVAT writes cat_default.txt, with a flag a picture, beside default.txt."""
+    label, _, subset = file.stem.rpartition("_")
+    return bool(label) and subset in texts and all(row.endswith((" 1", " 0", " -1")) for row in first_rows(file))
 
 
 def _lists(tree: Tree, xml_stems: set[str]) -> dict[Path, list[tuple[str, Path]]]:
@@ -217,8 +225,11 @@ def _lists(tree: Tree, xml_stems: set[str]) -> dict[Path, list[tuple[str, Path]]
         lists, scope = split_lists(tree, folder, is_known), folder.path
         if "imagesets" in (step.lower() for step in folder.path.relative_to(tree.root).parts):
             scope = folder.path.parents[folder.path.name.lower() == "main"]
+            texts = folder.named(".txt")
             lists += [
-                (stem, folder.path / name) for stem, name in folder.named(".txt").items() if not split_named(stem)
+                (stem, folder.path / name)
+                for stem, name in texts.items()
+                if not split_named(stem) and not _is_about_a_class(folder.path / name, texts)
             ]
         if lists:
             found.setdefault(scope, []).extend(lists)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,8 +12,8 @@ from pathlib import Path
 from lookonce.errors import LookonceError
 from lookonce.spec import MAX_CLASSES
 from lookonce_data.folders import UNSPLIT, Tree, key
-from lookonce_data.labels import Box, Contents, Entry, Findings, Labels
-from lookonce_data.parsing import MAX_LABEL_BYTES, UnreadableError, read_lines
+from lookonce_data.labels import UNLISTED, Box, Contents, Entry, Findings, Labels
+from lookonce_data.parsing import MAX_LABEL_BYTES, UnreadableError, read_lines, read_xml
 from lookonce_data.yolo_config import Config, split_pictures
 from lookonce_data.yolo_folders import (
     LabelFolders,
@@ -22,22 +23,23 @@ from lookonce_data.yolo_folders import (
     namesakes,
     row_values,
 )
-from lookonce_data.yolo_names import class_names, config_above, numbered_classes, require_one_order
+from lookonce_data.yolo_names import class_names, config_above, require_one_order, stated_count
 
 _SURELY_PIXELS = 2.0  # no fraction is this far outside its picture
 _VISIBILITIES = {0, 1, 2}  # of a keypoint
 
 
-def read_yolo(tree: Tree, config: Config | None, findings: Findings) -> Contents | None:
-    """The YOLO dataset in `tree`, or None if no picture has a label file."""
+def read_yolo(tree: Tree, config: Config | None, findings: Findings, *, anywhere: bool = True) -> Contents | None:
+    """The YOLO dataset in `tree`, or None if no picture has a label file: in a usual place, unless `anywhere`."""
     splits = split_pictures(tree, config, findings)
     picture_folders = dict.fromkeys(picture.parent for pictures in splits.values() for picture in pictures)
-    label_folders = find_label_folders(tree, map(tree.folder, picture_folders))
+    label_folders = find_label_folders(tree, map(tree.folder, picture_folders), anywhere)
     left_out = {folder.path for folder in namesakes(tree, label_folders)}
     label_folders = {pictures: labels for pictures, labels in label_folders.items() if pictures.path not in left_out}
     check_label_folders(label_folders, findings)
     for path in {picture.parent for picture in splits.get(UNSPLIT, ())}:  # a logo or a plot is not background
-        if tree.folder(path) not in label_folders and "images" not in path.parts[len(tree.root.parts) :]:
+        steps = map(str.lower, path.parts[len(tree.root.parts) :])
+        if tree.folder(path) not in label_folders and "images" not in steps:
             left_out.add(path)
     if left_out:
         splits = {name: [path for path in paths if path.parent not in left_out] for name, paths in splits.items()}
@@ -48,7 +50,8 @@ def read_yolo(tree: Tree, config: Config | None, findings: Findings) -> Contents
     _note_unlisted(label_folders, files, findings)
     described = config or config_above(tree)
     rows = _Rows(MAX_CLASSES, has_keypoints=described is not None and "kpt_shape" in described.fields)
-    names = class_names(tree, config) or _numbered_classes(rows, [file for file in files.values() if file])
+    own_names = class_names(tree, config)
+    names = own_names or tuple(map(str, range(stated_count(described) or _count_classes(rows, files.values()))))
     require_one_order(names, label_folders.values(), findings)
     rows = replace(rows, num_classes=len(names))
 
@@ -56,13 +59,21 @@ def read_yolo(tree: Tree, config: Config | None, findings: Findings) -> Contents
     for picture, file in files.items():
         if file:
             entries[picture] = Entry(picture, partial(rows.read, file, findings), file)
-        elif key(picture.stem) in tree.folder(picture.parent).named(".xml"):  # labelImg changes format at one click
+        elif _has_xml_objects(tree, picture):  # labelImg changes format at one click
             findings.problem(picture, None, "has an XML file but no YOLO label file")
         else:
             findings.note("Pictures with no label file, which count as background", picture)
             entries[picture] = Entry(picture, Labels(picture, []))
     by_split = {name: [entries[path] for path in paths if path in entries] for name, paths in splits.items()}
-    return Contents("yolo", names, by_split)
+    return Contents("yolo", names, by_split, has_names=own_names is not None)
+
+
+def _has_xml_objects(tree: Tree, picture: Path) -> bool:
+    name = tree.folder(picture.parent).named(".xml").get(key(picture.stem))
+    try:
+        return name is not None and read_xml(picture.with_name(name)).find(".//object") is not None
+    except UnreadableError:
+        return True
 
 
 def _label_files(tree: Tree, label_folders: LabelFolders, pictures: list[Path]) -> dict[Path, Path | None]:
@@ -79,17 +90,17 @@ def _note_unlisted(label_folders: LabelFolders, files: dict[Path, Path | None], 
     for pictures, labels in label_folders.items():
         for name in pictures.pictures.values() if listed[pictures.path] < len(pictures.pictures) else ():
             if pictures.path / name not in files and label_name(pictures, labels, name):
-                findings.note("Labelled pictures that no split lists", pictures.path / name)
+                findings.note(UNLISTED, pictures.path / name)
 
 
-def _numbered_classes(rows: _Rows, files: list[Path]) -> tuple[str, ...]:
+def _count_classes(rows: _Rows, files: Iterable[Path | None]) -> int:
     highest = 0
-    for file in files:
+    for file in filter(None, files):
         try:
             highest = max([highest, *(box.class_id for box in rows.read(file, Findings()).boxes)])
         except UnreadableError:
             continue  # reported when its split is read
-    return numbered_classes(highest + 1)
+    return highest + 1
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,7 @@ def resolve(config: Config, written: str, here: Path | None = None) -> Path | No
 
 
 def _lists(tree: Tree) -> list[tuple[str, Path]]:
-    """(split, file) of the lists of pictures' paths or, with none, of their stems."""
+    """(split, file) of the lists of pictures' paths or, with neither those nor splits' folders, of their stems."""
 
     def is_path(row: str) -> bool:
         return stem_of(row) != row
@@ -134,8 +134,9 @@ def _lists(tree: Tree) -> list[tuple[str, Path]]:
     def is_stem(row: str) -> bool:
         return any(stem.lower() in tree.by_stem for stem in stems_in(row))
 
-    folders = [folder for folder in tree.folders if not is_for_another_task(tree, folder)]
-    for is_known in is_path, is_stem:
+    main = [folder for folder in tree.folders if not is_for_another_task(tree, folder)]
+    for_stems = [] if tree.has_split_folders else main
+    for is_known, folders in (is_path, main), (is_path, tree.folders), (is_stem, for_stems):
         lists = [one for folder in folders for one in split_lists(tree, folder, is_known)]
         if lists := [(split, file) for split, file in lists if any(map(is_known, first_rows(file)))]:
             return lists

@@ -37,14 +37,19 @@ def row_values(text: str) -> list[float]:
     return list(map(number, text.partition("#")[0].split()))
 
 
-def find_label_folders(tree: Tree, picture_folders: Iterable[Folder]) -> LabelFolders:
-    """Each folder's labels, from the usual places or else from a folder of any name."""
+def find_label_folders(tree: Tree, picture_folders: Iterable[Folder], anywhere: bool) -> LabelFolders:
+    """Each folder's labels, from the usual places or else from a folder of any name.
+
+    Unless `anywhere`, some must be in a usual place.
+    """
     usual = {pictures: _usual_folder(tree, pictures) for pictures in picture_folders}
     found = {pictures: labels for pictures, labels in usual.items() if labels}
-    if unlabelled := [pictures for pictures, labels in usual.items() if labels is None]:
+    unlabelled = [pictures for pictures, labels in usual.items() if labels is None]
+    if unlabelled and (found or anywhere):
         others = (_usual_folder(tree, folder) for folder in tree.folders if folder.pictures and folder not in usual)
         taken = {*found.values(), *others}
-        found |= _in_any_folder(tree, unlabelled, [folder for folder in tree.folders if folder not in taken])
+        free = [folder for folder in tree.folders if folder not in taken]
+        found |= _in_any_folder(tree, unlabelled, free, others_are_usual=bool(found))
         taken.update(found.values())
         for pictures in unlabelled:  # labels where they belong, under other names, must be reported
             for labels in _mirrors(tree, pictures.path):
@@ -105,7 +110,7 @@ def _candidates(tree: Tree, path: Path) -> Iterator[Folder]:
             yield from _under(tree, parent)
 
 
-def _in_any_folder(tree: Tree, unlabelled: list[Folder], free: list[Folder]) -> LabelFolders:
+def _in_any_folder(tree: Tree, unlabelled: list[Folder], free: list[Folder], others_are_usual: bool) -> LabelFolders:
     free = [folder for folder in free if folder.named(".txt")]
     near: dict[str | Path, list[Folder]] = defaultdict(list)  # by name, and by parent
     for labels in free:
@@ -115,13 +120,15 @@ def _in_any_folder(tree: Tree, unlabelled: list[Folder], free: list[Folder]) -> 
     used: Counter[Folder] = Counter()
     for pictures in unlabelled:
         split = tree.split_of(pictures.path)
+        # Beside splits with usual labels, a folder outside the splits holds predictions or a backup.
+        fitting = (split,) if others_are_usual else (split, None)
         # With a folder for each of many clips, trying every pair would take quadratic time.
         tried = free if len(free) <= _FEW_FOLDERS else near[pictures.path.name] + near[pictures.path.parent]
         counts = {labels: len(pictures.stems.keys() & labels.named(".txt").keys()) for labels in tried}
         ranks = {
             labels: closeness(labels.path, pictures.path)
             for labels, count in counts.items()
-            if count and (split is None or tree.split_of(labels.path) in (split, None)) and _has_rows(pictures, labels)
+            if count and (split is None or tree.split_of(labels.path) in fitting) and _has_rows(pictures, labels)
         }
         if ranks:
             best, *others = sorted(ranks, key=ranks.__getitem__, reverse=True)

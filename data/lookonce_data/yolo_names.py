@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Iterable
 from itertools import takewhile
@@ -15,8 +14,6 @@ from lookonce_data.parsing import MAX_YAML_BYTES, class_name, number, read_lines
 from lookonce_data.samples import listed
 from lookonce_data.yolo_config import NOTHING, USUAL_YAMLS, Config, resolve
 
-log = logging.getLogger(__name__)
-
 _NAMES_FILES = ("classes.txt", "_classes.txt", "class_names.txt", "labels.txt", "names.txt", "_darknet.labels")
 _NUMBERED = re.compile(r"([0-9]{1,9}) *[:\t]\s*(.+)")
 
@@ -27,13 +24,7 @@ def class_names(tree: Tree, config: Config | None) -> tuple[str, ...] | None:
         if names := _names_from_files(tree):
             return names
         config = config or config_above(tree)
-    if config is None:
-        return None
-    if "names" in config.fields:
-        return _names_in(config)
-    count = number(config.fields.get("nc"))
-    require_class_count(count, config.file)
-    return numbered_classes(int(count)) if count >= 1 else None
+    return _names_in(config) if config is not None and "names" in config.fields else None
 
 
 def config_above(tree: Tree) -> Config | None:
@@ -43,9 +34,13 @@ def config_above(tree: Tree) -> Config | None:
     return next((Config.read(file) for file in above if file.is_file()), None)
 
 
-def numbered_classes(count: int) -> tuple[str, ...]:
-    log.warning("No data.yaml, classes.txt or obj.names names the classes, so they are called by their numbers.")
-    return tuple(map(str, range(count)))
+def stated_count(config: Config | None) -> int:
+    """How many classes the YAML says there are, or 0."""
+    if config is None:
+        return 0
+    count = number(config.fields.get("nc"))
+    require_class_count(count, config.file)
+    return int(count) if count >= 1 else 0
 
 
 def is_names_file(name: str) -> bool:

@@ -112,7 +112,26 @@ LAYOUTS = {
         "data.yaml": NAMES,
     },
     "yolo beside part of it as coco": {**IMAGES_FIRST, "classes.txt": "cat\ndog", "val.json": coco("b.jpg")},
+    "yolo lists in a folder of imagesets": {
+        **FLAT_YOLO,
+        **under("ImageSets/paths", {"train.txt": "/x/images/a.jpg", "val.txt": "/x/images/b.jpg"}),
+        "data.yaml": NAMES,
+    },
+    "yolo beside stale lists": {
+        **IMAGES_FIRST,
+        **under("ImageSets/Main", {"train.txt": "b", "val.txt": "a"}),
+        "train_bad.txt": "images/val/b.jpg",
+        "val_bad.txt": "images/train/a.jpg",
+        "data.yaml": NAMES,
+    },
     "voc": {**VOC, **SETS},
+    "voc beside a yaml and predictions": {**VOC, **SETS, "data.yaml": NAMES, "found/b.txt": "0 0.5 0.5 0.1 0.1 0.9"},
+    "voc beside trimaps": {
+        **usual("images/a.jpg images/b.jpg annotations/xmls/a.xml annotations/xmls/b.xml"),
+        **dict.fromkeys(("annotations/trimaps/a.png", "annotations/trimaps/b.png"), picture(kind="PNG")),
+        **SETS,
+    },
+    "voc in camel case": usual("PetsTrain/a.jpg PetsTrain/a.xml PetsVal/b.jpg PetsVal/b.xml"),
     "voc one folder for two splits": usual("images/train/a.jpg images/val/b.jpg xml/a.xml xml/B.xml"),
     "voc classes named like splits": usual(
         "train/test_tube/a.jpg train/test_tube/a.xml val/train/b.jpg val/train/b.xml"
@@ -157,6 +176,7 @@ LAYOUTS = {
     "voc filename field": {**usual("train/a.jpg val/b.jpg val/b.xml"), "train/1.xml": xml(filename="C:\\x\\a.jpg")},
     "coco official": {**OFFICIAL, "annotations/captions_val2017.json": {"images": [], "annotations": []}},
     "coco beside panoptic masks": {**OFFICIAL, "annotations/panoptic_val2017/b.png": picture(size=(9, 9), kind="PNG")},
+    "coco in camel case": {**usual("a.jpg b.jpg"), "petsTrain.json": coco("a.jpg"), "petsVal.json": coco("b.jpg")},
     "coco one file for two splits": {**usual("train/a.jpg val/b.jpg"), "set.json": coco("train/A.jpg", "val/b.jpg")},
     "coco roboflow": {
         **usual("train/a.jpg valid/b.jpg"),
@@ -274,6 +294,55 @@ def test_the_filename_field_tells_two_pictures_of_one_stem_apart(tmp_path):
     assert [problem.file.name for problem in dataset.problems] == ["a.jpg"]
 
 
+def pictures_of(dataset):
+    return {name: sorted(sample.path.stem for sample in split) for name, split in dataset.splits.items()}
+
+
+@pytest.mark.parametrize(
+    ("files", "splits"),
+    [
+        (under("BloodTest", VOC), {"all": ["a", "b"]}),
+        (usual("Beaker/a.jpg Beaker/a.xml TestTube/b.jpg TestTube/b.xml"), {"all": ["a", "b"]}),
+        ({"a.jpg": JPEG, "RapidTest.json": coco("a.jpg")}, {"all": ["a"]}),
+        (usual("Images/a.jpg Images/a.xml TestImages/b.jpg TestImages/b.xml"), {"train": ["a"], "test": ["b"]}),
+        ({**VOC, "train.txt": "/x/a.jpg 10,20,50,60,0\n/x/b.jpg"}, {"train": ["a", "b"]}),
+        (
+            {**VOC, **under("ImageSets/Main", {"default.txt": "a\nb", "cat_default.txt": "a  1\nb -1"})},
+            {"default": ["a", "b"]},
+        ),
+        ({**VOC, "ImageSets/Main/train.txt": "a", "all.json": coco("a.jpg", "b.jpg")}, {"train": ["a"]}),
+        (usual("Images/a.jpg Labels/a.txt Images/empty/b.jpg"), {"all": ["a", "b"]}),
+        ({**usual("a.jpg a.txt b.jpg"), "b.xml": xml([]), "data.yaml": NAMES}, {"all": ["a", "b"]}),
+    ],
+)
+def test_splits_of_layouts_that_resemble_others(tmp_path, files, splits):
+    dataset = open_dataset(write(tmp_path, files))
+    assert (pictures_of(dataset), dataset.problems) == (splits, ())
+
+
+def test_a_splits_folder_outweighs_the_datasets_name(tmp_path):
+    root = write(tmp_path / "test", usual("train_images/a.jpg train_images/a.xml"))
+    assert pictures_of(open_dataset(root)) == {"train": ["a"]}
+
+
+def test_a_converters_copies_do_not_outnumber_the_original(tmp_path, caplog):
+    files = {**under("VOC2007", {**VOC, **usual("YOLOLabels/a.txt YOLOLabels/b.txt")}), **IMAGES_FIRST}
+    assert open_dataset(write(tmp_path, files)).class_names == ("cat", "dog")
+    assert "called by their numbers" not in caplog.text
+
+
+@pytest.mark.parametrize("stray", ["labels_old/a.txt", "one/a.txt two/a.txt"])
+def test_an_unlabelled_split_takes_no_backup_or_predictions(tmp_path, stray):
+    files = usual(f"train/images/a.jpg train/labels/a.txt test/images/a.jpg {stray}")
+    assert [len(sample.xyxy) for sample in open_dataset(write(tmp_path, files)).split("test")] == [0]
+
+
+def test_a_named_json_keeps_to_its_own_pictures(tmp_path):
+    write(tmp_path, {**usual("scanned/images/a.jpg other/val/a.jpg"), "scanned/val.json": coco("a.jpg")})
+    (sample,) = open_dataset(tmp_path / "scanned/val.json").split("val")
+    assert sample.path == tmp_path / "scanned/images/a.jpg"
+
+
 def test_class_names_stay_text(tmp_path):
     dataset = open_dataset(write(tmp_path, {**FLAT_YOLO, "data.yaml": "names: [no, 007, 1.10, null]"}))
     assert dataset.class_names == ("no", "007", "1.10", "null")
@@ -296,8 +365,9 @@ def test_one_splits_folder_has_its_datasets_names(tmp_path, part):
     assert [boxes_of(dataset, sample) for sample in dataset.split("all")] == [BOXES]
 
 
-def test_unnamed_classes_are_numbered(tmp_path):
+def test_unnamed_classes_are_numbered(tmp_path, caplog):
     assert open_dataset(write(tmp_path, FLAT_YOLO)).class_names == ("0", "1")
+    assert "called by their numbers" in caplog.text
     assert open_dataset(write(tmp_path, with_yaml({}, "images", "images", "nc: 3"))).class_names == ("0", "1", "2")
 
 
