@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from pycuda import gpuarray
 
 from lookonce import Bundle, Detector, LookonceError
 from lookonce.cuda.engines import list_engines
-from lookonce.cuda.gpu import open_gpu
+from lookonce.cuda.gpu import Graph, new_stream, open_gpu
 from lookonce.errors import EngineMissingError
 from lookonce_cli.workflows.detector import open_detector
 from lookonce_export.build import build
@@ -181,3 +182,18 @@ def test_gpu_memory_of_another_kind_is_refused(bundle):
 
     with Detector(bundle, "cuda") as detector, pytest.raises(LookonceError, match="not in the memory of cuda:0"):
         detector(Impostor())
+
+
+def test_garbage_is_not_freed_during_a_capture(gpu):
+    stream, cycles = new_stream(), [[gpu.pinned(16)]]
+    cycles[0].append(cycles[0])
+    memory, alive = weakref.ref(cycles[0][0]), []
+
+    def enqueue():
+        cycles.clear()
+        cycles.extend([] for _ in range(1_000_000))  # enough to set the collector off
+        alive.append(memory() is not None)
+
+    graph = Graph(stream, enqueue)
+    assert graph.captured and alive == [True] and gc.isenabled()
+    graph.close()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -133,6 +135,21 @@ class Signal:
         checked(driver.cuEventSynchronize(self._event))
 
 
+_capturing = threading.Lock()  # the collector has one switch for all threads
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A dropped Detector that freed its memory in the capturing thread would spoil the capture."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 class Graph:
     """Work that is captured once and then launched as a whole. What cannot be captured is enqueued each time."""
 
@@ -140,16 +157,16 @@ class Graph:
         self._stream = driver.CUstream(stream.handle)
         self._enqueue = enqueue
         self._executable = None
-        checked(
-            driver.cuStreamBeginCapture(self._stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
-        )
-        try:
-            enqueue()
-            whole = True
-        except (CudaError, cuda.Error):
-            whole = False  # a fault that is not about capturing comes again, and is raised, in `launch`
-        finally:
-            status, graph = driver.cuStreamEndCapture(self._stream)
+        mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        with _capturing, _collector_paused():
+            checked(driver.cuStreamBeginCapture(self._stream, mode))
+            try:
+                enqueue()
+                whole = True
+            except (CudaError, cuda.Error):
+                whole = False  # a fault that is not about capturing comes again, and is raised, in `launch`
+            finally:
+                status, graph = driver.cuStreamEndCapture(self._stream)
         if status == driver.CUresult.CUDA_SUCCESS:
             try:
                 if whole:
