@@ -13,4 +13,4 @@ def learnt(blocks, tmp_path_factory):
     """The default model, trained from random weights until it finds the blocks. Copy it before changing it."""
     from lookonce_train import train
 
-    return train(blocks, tmp_path_factory.mktemp("learnt") / "run", pretrained=False, size=(64, 96), epochs=30)
+    return train(blocks, tmp_path_factory.mktemp("learnt") / "run", pretrained=False, size=(64, 96), epochs=50)

@@ -10,7 +10,7 @@ import torch
 from lookonce import LookonceError
 from lookonce.spec import InputSpec
 from lookonce_data import open_dataset
-from lookonce_train.augment import Augmenter, Flips, MosaicAugmenter, PaperAugmenter
+from lookonce_train.augment import Augmenter, Flips, MosaicAugmenter, PaperAugmenter, WholeMosaicAugmenter
 from lookonce_train.batches import PictureCache, batches, work_ahead
 from lookonce_train.detection import size_for
 from lookonce_train.losses.boxes import IGNORED
@@ -23,7 +23,7 @@ def samples(blocks):
     return open_dataset(blocks).split("train")
 
 
-@pytest.mark.parametrize("augmenter", [Augmenter, MosaicAugmenter, PaperAugmenter])
+@pytest.mark.parametrize("augmenter", [Augmenter, MosaicAugmenter, PaperAugmenter, WholeMosaicAugmenter])
 @pytest.mark.parametrize("fraction", [0.0, 0.95])
 def test_boxes_stay_on_their_objects(samples, augmenter, fraction):
     make = augmenter(samples, InputSpec(96, 160), Flips(vertical=True))

@@ -33,6 +33,11 @@ def made_up(name, shape):
             [0.85338, 0.80005, 0.95883, 0.87430, 0.67897],
         ),
         ({**YOLOV1, "head": "conv", "batch_norm": True}, 224, [1.0863, 0.014549, 0.71085, 0.78703, 0.74733]),
+        (
+            {**YOLOV1, "head": "conv", "batch_norm": True, "lean": True},
+            224,
+            [0.73653, 0.22152, 0.73708, 0.37786, 0.66790],
+        ),
     ],
 )
 def test_a_stored_checkpoint_gives_the_same_output(tmp_path, architecture, side, expected):

@@ -11,6 +11,14 @@ from lookonce_train.checkpoint import read_checkpoint
 
 OPTIONS = ["--no-pretrained", "--size", "64", "--backbone", "test_resnet", "--device", "cpu"]
 SETTINGS = {"pretrained": False, "size": 64, "backbone": "test_resnet", "device": "cpu"}
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+]
 
 
 def test_after_kill_9_a_resumed_run_ends_as_if_never_stopped(blocks, tmp_path):
@@ -43,11 +51,8 @@ def test_two_processes_under_torchrun_train_one_model_against_the_clock(blocks, 
         "    mine = states[0].at.step, dict(states[0].network.named_parameters())\n"
         "    torch.save(mine, f'{sys.argv[0]}.{os.environ[\"RANK\"]}')\n"
     )
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     arguments = ["train", blocks, "--out", tmp_path / "run", "--minutes", "0.06", "--batch", "4", *OPTIONS]
-    done = subprocess.run(
-        [*torchrun, "--nproc-per-node", "2", script, *arguments], capture_output=True, text=True, timeout=300
-    )
+    done = subprocess.run([*TORCHRUN, script, *arguments], capture_output=True, text=True, timeout=300)
 
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("2 processes") == done.stdout.count("model.safetensors") == 1
@@ -56,3 +61,17 @@ def test_two_processes_under_torchrun_train_one_model_against_the_clock(blocks, 
     position = read_checkpoint(tmp_path / "run" / "last.safetensors").notes["position"]
     assert (position["step"], position["fraction"]) == (first[0], 1)
     assert position["rows"][-1]["epoch"] == position["step"] / 2  # 16 pictures, 4 in each of 2 processes
+
+
+def test_a_model_that_stops_working_stops_every_process(blocks, tmp_path):
+    (script := tmp_path / "both.py").write_text(
+        "import lookonce, lookonce_train.keeper\n"
+        "lookonce_train.keeper.Keeper._average_works = lambda _: False\n"
+        "try:\n"
+        f"    lookonce_train.train({str(blocks)!r}, {str(tmp_path / 'run')!r}, epochs=50, **{SETTINGS})\n"
+        "except lookonce.LookonceError as error:\n"
+        "    print(error)\n"
+    )
+    done = subprocess.run([*TORCHRUN, script], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("output is not finite") == 2

@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from lookonce import Detector, LookonceError
 from lookonce_data import EVAL_SETTINGS, evaluate, open_dataset
 from lookonce_export.export import export
-from lookonce_train import build_model, load_network, pretrain, schedule, train
+from lookonce_train import build_model, detection, keeper, load_network, pretrain, schedule, train
 from lookonce_train.checkpoint import read_checkpoint
 from lookonce_train.models.architecture import PRESETS
 from lookonce_train.optimiser import Optimiser
@@ -40,7 +40,7 @@ def weights_of(run):
 def test_it_learns_and_leaves_its_logs(learnt):
     assert learnt.accuracy["map50"] > 0.8
     rows = log_of(learnt.path)
-    assert [float(row["epoch"]) for row in rows] == list(range(1, 31))
+    assert [float(row["epoch"]) for row in rows] == list(range(1, 51))
     assert max(float(row["map50_95"] or 0) for row in rows) == pytest.approx(learnt.accuracy["map50_95"])
     events = EventAccumulator(str(learnt.path / "tensorboard")).Reload()
     assert [event.value for event in events.Scalars("loss")] == pytest.approx([float(row["loss"]) for row in rows])
@@ -91,6 +91,40 @@ def test_a_timed_schedule_ends_on_time_when_the_machine_slows_down(monkeypatch):
         fractions.append(timed.advance(len(fractions), reserved_s=8 if slow else 2))
     assert 92 <= now[0] <= 93
     assert 0 < np.diff(fractions).min() <= np.diff(fractions).max() < 0.02
+
+
+@pytest.mark.parametrize(("length", "pictures"), [({"minutes": 0.02}, 8), ({"epochs": 2}, 20)])
+def test_only_a_timed_run_cuts_validation_short(tmp_path, monkeypatch, length, pictures):
+    monkeypatch.setattr(keeper, "_FEWEST_PICTURES", 8)
+    monkeypatch.setattr(keeper, "_LONGEST_VALIDATION", 0)
+    data = draw_blocks(tmp_path / "data", train=4, val=20)
+    for labels in sorted(data.glob("labels/val/*"))[1:]:
+        labels.write_text("")
+    seen = []
+
+    def watched(network, samples):
+        seen.append(list(samples))
+        return validate(network, seen[-1])
+
+    monkeypatch.setattr(detection, "validate", watched)
+    run = train(data, tmp_path / "run", **SMALL | {"val_split": "val"}, **length).path
+    assert all(samples == seen[0] for samples in seen)
+    assert len(set(seen[0])) == read_checkpoint(run).notes["accuracy"]["images"] == pictures
+
+    seen.clear()
+    train(data, run, resume=True, epochs=len(log_of(run)) + 1)
+    assert {len(samples) for samples in seen} == {20}
+
+
+@pytest.mark.parametrize("model", ["small", "yolov1"])
+def test_nanos_backbone_starts_another_model(blocks, tmp_path, model):
+    brief = {"size": 64, "epochs": 1, "val_split": "none"}
+    first = train(blocks, tmp_path / "first", pretrained=False, **brief).path
+    second = train(
+        blocks, tmp_path / "second", init=first, model=model, backbone=PRESETS["nano"].backbone, **brief
+    ).path
+    trunks = [{name for name in weights_of(run) if name.startswith("trunk.")} for run in (first, second)]
+    assert trunks[0] == trunks[1]
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_good_weights(blocks, tmp_path):
@@ -187,10 +221,10 @@ def test_resume_keeps_to_the_runs_own_settings_and_data(learnt, blocks, tmp_path
     with pytest.raises(LookonceError, match="no run to resume"):
         train(blocks, tmp_path / "none", resume=True)
     assert train(blocks, run, resume=True).accuracy == learnt.accuracy
-    assert train(blocks, run, resume=True, epochs=31).epochs == len(log_of(run)) == 31
+    assert train(blocks, run, resume=True, epochs=51).epochs == len(log_of(run)) == 51
 
 
-def test_a_format_1_run_resumes(blocks, tmp_path, monkeypatch):
+def test_a_format_1_run_resumes_and_fine_tunes_whole(blocks, tmp_path, monkeypatch):
     monkeypatch.setitem(PRESETS, "nano", replace(PRESETS["nano"], lean=False))
     run = train(blocks, tmp_path / "run", epochs=1, **SMALL).path
     monkeypatch.undo()
@@ -202,6 +236,8 @@ def test_a_format_1_run_resumes(blocks, tmp_path, monkeypatch):
     (run / "lookonce-run.json").write_text(json.dumps({"format_version": 1, "settings": stored}))
     assert train(blocks, run, resume=True, epochs=2).epochs == len(log_of(run)) == 2
     assert not load_network(run).architecture.lean
+    tuned = train(blocks, tmp_path / "tuned", init=run, model="nano", epochs=1, **SMALL).path
+    assert weights_of(tuned).keys() == weights_of(run).keys()
 
 
 def test_resume_keeps_its_device_and_precision_unless_told_others():

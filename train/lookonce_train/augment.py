@@ -1,4 +1,4 @@
-"""Training pictures for a detector: the paper's augmentation, and mosaics for the default models."""
+"""Training pictures for a detector: the paper's augmentation, and mosaics."""
 
 from __future__ import annotations
 
@@ -32,9 +32,7 @@ _MIN_SIDE_PX = 2
 _PAPER_JITTER = 0.2
 _PAPER_COLOUR = 1.5
 
-_CANVAS_SHARE = 0.6  # of the input's sides. A cell sees only so far, so crops teach as much for less
 _MIN_CANVAS = 256
-_FIRST_ZOOM = 0.7
 _ZOOM_SPREAD = 1.45
 _CALM_FROM = 0.85  # the run's last stretch sees single pictures near their true scale, as the runtime will
 _CALM_ZOOM_SPREAD = 1.2
@@ -128,10 +126,13 @@ class PaperAugmenter(Augmenter):
 class MosaicAugmenter(Augmenter):
     """Crops of one to four pictures, each at its own scale and aimed at an object, rare classes first."""
 
+    _CANVAS_SHARE = 0.6  # of the input's sides. A cell sees only so far, so crops teach as much for less
+    _FIRST_ZOOM = 0.7
+
     def __init__(self, samples: Sequence[Sample], spec: InputSpec, flips: Flips, processes: int = 1) -> None:
         super().__init__(samples, spec, flips, processes)
         height, width = (
-            min(side, max(_MIN_CANVAS, round(side * _CANVAS_SHARE / COARSEST_STRIDE) * COARSEST_STRIDE))
+            min(side, max(_MIN_CANVAS, round(side * self._CANVAS_SHARE / COARSEST_STRIDE) * COARSEST_STRIDE))
             for side in self.canvas
         )
         self.canvas = height, width
@@ -144,7 +145,7 @@ class MosaicAugmenter(Augmenter):
         height, width = self.canvas
         calm = fraction >= _CALM_FROM
         # Early on, pictures are smaller, so a step sees more objects; the fine detail comes when it can be used.
-        zoom = float(np.interp(fraction, (0, _CALM_FROM), (_FIRST_ZOOM, 1)))
+        zoom = float(np.interp(fraction, (0, _CALM_FROM), (self._FIRST_ZOOM, 1)))
         xs, ys = [0, width], [0, height]
         if not calm and random.random() < _MOSAIC_SHARE:
             for cuts in xs, ys:
@@ -179,3 +180,9 @@ class MosaicAugmenter(Augmenter):
             first, last = np.sort([-box[:2] * gain, extent - box[2:] * gain], axis=0)  # those that show all of it
             shift = random.uniform(first.clip(low, high), last.clip(low, high))
         return self._tile(index, gain, shift, extent, random)
+
+
+class WholeMosaicAugmenter(MosaicAugmenter):
+    """For YOLOv1, whose grid spans the input and has room for only one object a cell."""
+
+    _CANVAS_SHARE = _FIRST_ZOOM = 1.0

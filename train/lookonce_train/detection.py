@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from lookonce.errors import LookonceError
 from lookonce.progress import Progress, silent
 from lookonce_data import Sample, Split, open_dataset, picture_marks, training_splits
-from lookonce_train.augment import Augmenter, Flips, MosaicAugmenter, PaperAugmenter
+from lookonce_train.augment import Augmenter, Flips, MosaicAugmenter, PaperAugmenter, WholeMosaicAugmenter
 from lookonce_train.checkpoint import Identity
-from lookonce_train.keeper import Validation
+from lookonce_train.keeper import Validation, shuffled
 from lookonce_train.loop import Task, TrainResult, fit
 from lookonce_train.losses.boxes import Truth
 from lookonce_train.losses.grids import grids_loss
@@ -28,11 +28,11 @@ from lookonce_train.models.backbone import Backbone
 from lookonce_train.models.build import build_network, default_size
 from lookonce_train.models.grids import GridsNetwork
 from lookonce_train.models.network import COARSEST_STRIDE, Network, Size
-from lookonce_train.recipes import recipe_for
+from lookonce_train.recipes import PAPER, recipe_for
 from lookonce_train.runs import Run
 from lookonce_train.settings import TrainSettings
 from lookonce_train.state import digest
-from lookonce_train.transfer import carry_over, read_start
+from lookonce_train.transfer import carry_over, fitted_to, read_start
 from lookonce_train.validation import draw_sheet, validate
 
 _FROZEN_STRIDE = 4  # edges and colours suit any pictures, and their gradients are a quarter of a step
@@ -114,15 +114,19 @@ class _Objective(nn.Module):
 def _augmenter(network: Network, samples: Sequence[Sample], settings: TrainSettings, processes: int) -> Augmenter:
     if not settings.augment:
         return Augmenter(samples, network.spec.input, Flips(horizontal=False), processes)
-    kind = MosaicAugmenter if isinstance(network, GridsNetwork) else PaperAugmenter
+    kind: type[Augmenter] = MosaicAugmenter
+    if not isinstance(network, GridsNetwork):
+        kind = PaperAugmenter if recipe_for(network.architecture, settings.recipe) is PAPER else WholeMosaicAugmenter
     return kind(samples, network.spec.input, Flips(settings.flip, settings.flip_vertical), processes)
 
 
 def _validation(split: Split) -> Validation:
-    def measure(network: nn.Module) -> dict[str, float]:
-        return validate(cast(Network, network), split.samples)
-
-    return Validation(split.name, len(split.samples), ("map50", "map50_95"), measure)
+    samples = shuffled(split.samples)
+    first_with_boxes = next(index for index, sample in enumerate(samples) if sample.counted.any())
+    samples.insert(0, samples.pop(first_with_boxes))  # a score needs one, however early validation stops
+    return Validation(
+        split.name, samples, ("map50", "map50_95"), lambda network, some: validate(cast(Network, network), some)
+    )
 
 
 def _first_network(run: Run, class_names: Sequence[str], samples: Sequence[Sample]) -> Network:
@@ -144,6 +148,8 @@ def _first_network(run: Run, class_names: Sequence[str], samples: Sequence[Sampl
         raise LookonceError("--backbone-weights is for a timm backbone, without --init. Leave one of them out.")
     weights = Path(settings.backbone_weights) if settings.backbone_weights else settings.pretrained and start is None
     inherited = start.size if start and start.architecture.name == architecture.name else None
+    if start:
+        architecture = fitted_to(start, architecture)
     network = build_network(
         architecture, class_names, settings.sides or inherited or size_for(architecture, samples), weights
     )

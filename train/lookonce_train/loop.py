@@ -18,7 +18,7 @@ from lookonce.errors import LookonceError
 from lookonce.progress import Progress
 from lookonce_train.batches import MakeBatch, batches, steps_an_epoch
 from lookonce_train.checkpoint import LAST, MODEL, Identity
-from lookonce_train.keeper import Keeper, Validation, diverged
+from lookonce_train.keeper import Keeper, Validation
 from lookonce_train.machine import Machine
 from lookonce_train.optimiser import Average, Optimiser
 from lookonce_train.recipes import Recipe
@@ -112,7 +112,7 @@ def fit(task: Task, recipe: Recipe, run: Run, machine: Machine, started: float, 
             if not math.isfinite(sum(losses.values())) or optimiser.skipped >= _MAX_SKIPPED_STEPS:
                 if keeper:
                     keeper.keep_last_good()
-                raise diverged("The loss or its gradient", at.step + 1, run.folder)
+                raise _diverged("The loss or its gradient", at.step + 1, run.folder)
             average.update(at.step)  # before the step: it holds only weights that have given a finite loss
             lr_share = recipe.lr_share(at.fraction)
             optimiser.step(lr_share, scaler)
@@ -120,13 +120,19 @@ def fit(task: Task, recipe: Recipe, run: Run, machine: Machine, started: float, 
             at.step += 1
             reserved_s = keeper.finishing_s(time.monotonic() - began) if keeper else 0.0
             at.fraction = machine.leaders(schedule.advance(at.step, reserved_s))
+            if not machine.leaders(keeper is None or keeper.after_step(losses, recipe.lr * lr_share)):
+                raise _diverged("The model's output", at.step, run.folder)
             if keeper:
-                keeper.after_step(losses, recipe.lr * lr_share)
                 progress("Training", at.fraction, 1)
 
         if keeper and task.illustrate:
             task.illustrate(keeper.best_network())
     return TrainResult(run.folder, at.step / epoch_steps, schedule.elapsed_s, at.best, machine.leads)
+
+
+def _diverged(what: str, step: int, folder: Path) -> LookonceError:
+    kept = f"{folder / MODEL} has the last good weights." if (folder / MODEL).exists() else "No weights were kept."
+    return LookonceError(f"{what} is not finite at step {step}, so training stopped. {kept} Try a lower --lr.")
 
 
 def _announce(task: Task, run: Run, machine: Machine, at: Position, epoch_steps: int, epochs: int) -> None:

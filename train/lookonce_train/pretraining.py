@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,7 +24,7 @@ from lookonce_train.augment import recolour, spread
 from lookonce_train.batches import Batch, PictureCache, as_input, read_or_warn, stack_pictures
 from lookonce_train.checkpoint import Identity
 from lookonce_train.class_folders import Labelled, read_class_folders
-from lookonce_train.keeper import Validation
+from lookonce_train.keeper import Validation, shuffled
 from lookonce_train.loop import Task, TrainResult, fit
 from lookonce_train.machine import open_machine
 from lookonce_train.models.architecture import PRESETS, customise
@@ -83,7 +85,7 @@ def pretrain(
     with open_machine(chosen.device or "auto", chosen.amp is not False) as machine:
         torch.manual_seed(chosen.seed)
         network = Classifier(architecture, len(class_names))
-        validation = Validation("val", len(judge), ("top5", "top1"), lambda average: _accuracy(average, judge, size))
+        validation = Validation("val", shuffled(judge), ("top5", "top1"), partial(_accuracy, size=size))
         task = Task(
             identity=Identity("classify", architecture, class_names, size),
             network=network,
@@ -140,17 +142,17 @@ def _crop(picture: Pixels, size: Size, share: float, aspect: float, position: An
 
 
 @torch.inference_mode()
-def _accuracy(network: nn.Module, pictures: Sequence[Labelled], size: Size) -> dict[str, float]:
+def _accuracy(network: nn.Module, pictures: Iterator[Labelled], size: Size) -> dict[str, float]:
     """How often the true class is among the best five, and is the best. A damaged picture is a miss."""
     device = next(network.parameters()).device
-    ranks = []
+    ranks, count = [], 0
     with ThreadPoolExecutor() as pool:
-        for start in range(0, len(pictures), _VALIDATION_BATCH):
-            part = pictures[start : start + _VALIDATION_BATCH]
+        while part := list(islice(pictures, _VALIDATION_BATCH)):
+            count += len(part)
             read = zip(pool.map(read_or_warn, [each.path for each in part]), part, strict=True)
             usable = [(picture, each.class_id) for picture, each in read if picture is not None]
             if usable:
                 crops = [_crop(picture, size, _VALIDATION_CROP, 1, 0.5) for picture, _ in usable]
                 order = network(as_input(stack_pictures(crops).to(device))).argsort(descending=True).tolist()
                 ranks += [ranked.index(class_id) for ranked, (_, class_id) in zip(order, usable, strict=True)]
-    return {f"top{best}": sum(rank < best for rank in ranks) / len(pictures) for best in (5, 1)}
+    return {f"top{best}": sum(rank < best for rank in ranks) / count for best in (5, 1)}

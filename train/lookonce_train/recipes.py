@@ -81,4 +81,4 @@ def recipe_for(architecture: Architecture, name: str | None = None) -> Recipe:
         return QUICK
     # YOLOv1's outputs are linear, and Adam moves each by its rate times its layer's inputs: hundreds, or thousands.
     lr = 1e-3 if architecture.head == "conv" else 1e-4
-    return replace(QUICK, lr=lr, muon_rate=0.015 / lr, pretrained_lr_share=0.3)
+    return replace(QUICK, lr=lr, muon_rate=0.015 / lr, pretrained_lr_share=0.6)

@@ -24,6 +24,7 @@ class Position:
     fraction: float = 0.0  # of the schedule
     seconds: float = 0.0
     validated_at: float = 0.0  # a fraction
+    validation_pictures: int = 0  # how many the first validation took
     best: dict[str, float] = field(default_factory=dict)  # the kept weights' figures
     rows: list[Row] = field(default_factory=list)
 
@@ -53,6 +54,7 @@ class State:
     scaler: torch.amp.GradScaler
     schedule: Schedule
     at: Position = field(default_factory=Position)
+    has_new_length: bool = False  # whether a resumed run's minutes differ from those that it had
 
     def save(self, path: Path) -> None:
         parts = {
@@ -74,8 +76,9 @@ class State:
                 self.scaler.load_state_dict(checkpoint.notes["scaler"])
             earlier_seconds = checkpoint.notes["seconds"]
         schedule = self.schedule
+        self.has_new_length = schedule.seconds != earlier_seconds
         if schedule.total_steps is not None:
             at.fraction = schedule.at(at.step)
-        elif schedule.seconds != earlier_seconds:
+        elif self.has_new_length:
             at.fraction = min(at.seconds / schedule.seconds, 1.0)
         at.validated_at = min(at.validated_at, at.fraction)

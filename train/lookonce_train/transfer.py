@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -42,6 +42,15 @@ def read_start(path: Path) -> Start:
     checkpoint = read_checkpoint(path)
     detector = restore_network(checkpoint, path) if checkpoint.identity.task == "detect" else None
     return Start(path, checkpoint.identity.architecture, checkpoint.part("weights"), detector)
+
+
+def fitted_to(start: Start, wanted: Architecture) -> Architecture:
+    """`wanted`, lean or not as it must be to take the start's layers."""
+    given = start.architecture
+    same_model, lacks_layers = given.name == wanted.name, given.lean and given.family == "grids"
+    if given.backbone and given.backbone == wanted.backbone and (same_model or lacks_layers):
+        return replace(wanted, lean=given.lean)
+    return wanted
 
 
 @torch.no_grad()

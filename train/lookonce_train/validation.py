@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import cast
 
@@ -39,14 +40,15 @@ def detect(network: Network, pictures: Sequence[Pixels], selection: Selection) -
     return [postprocess(spec, output, at, selection) for output, at in zip(outputs, places, strict=True)]
 
 
-def validate(network: Network, samples: Sequence[Sample]) -> dict[str, float]:
+def validate(network: Network, samples: Iterable[Sample]) -> dict[str, float]:
     """What `lookonce eval` gives for the exported `network`."""
     selection = Selection.of(network.spec, **EVAL_SETTINGS)
     scored: list[Sample] = []
     found: list[Detections] = []
+    remaining = iter(samples)
     with ThreadPoolExecutor(_BATCH) as pool:
-        for start in range(0, len(samples), _BATCH):
-            if read := _readable(samples[start : start + _BATCH], pool):
+        while part := list(islice(remaining, _BATCH)):
+            if read := _readable(part, pool):
                 scored += read.keys()
                 found += detect(network, list(read.values()), selection)
     scores = score_detections(scored, found, network.spec.class_names)

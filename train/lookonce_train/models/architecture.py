@@ -26,7 +26,9 @@ class Architecture:
     batch_norm: bool = False
     grid: int = 7  # S
     boxes: int = 2  # B
-    lean: bool = False  # a separable convolution mixes the finest grid, and a MobileNet's widening stage is left out
+    # A MobileNet's widening stage is left out. A separable convolution mixes the finest grid; for YOLOv1, the
+    # convolutional head has 1×1 filters.
+    lean: bool = False
 
     def __post_init__(self) -> None:
         require_choice("family", self.family, get_args(Family))
@@ -50,7 +52,7 @@ PRESETS = {
         Architecture("yolov1-fast", "yolov1", trunk="tiny", head="fast"),
         Architecture("yolov1-darknet", "yolov1", head="darknet", batch_norm=True, boxes=3),
         Architecture("yolov1-tiny", "yolov1", trunk="tiny", head="tiny", batch_norm=True),
-        Architecture("yolov1-resnet18", "yolov1", _RESNET18, width=256, head="conv", batch_norm=True),
+        Architecture("yolov1-resnet18", "yolov1", _RESNET18, width=256, head="conv", batch_norm=True, lean=True),
     )
 }
 

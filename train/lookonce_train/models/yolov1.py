@@ -151,7 +151,7 @@ class YoloV1(Network):
         self._depth = spec.output_shape[-1]
 
         if architecture.backbone:
-            self.trunk = backbone = Backbone(architecture.backbone, Passthrough.STRIDES, weights)
+            self.trunk = backbone = Backbone(architecture.backbone, Passthrough.STRIDES, weights, architecture.lean)
             self.neck: nn.Module = Passthrough(backbone.channels, architecture.width, architecture.batch_norm)
             channels, stride = architecture.width, COARSEST_STRIDE
         else:
@@ -161,7 +161,9 @@ class YoloV1(Network):
 
         if head == "conv":
             halve = min(rows, columns) >= 2 * grid
-            layers = [_C(3, architecture.width, stride=2 if halve else 1), _C(3, architecture.width)]
+            # A backbone already sees far enough, and 3×3 filters on so few cells learn a small dataset by heart.
+            each = _C(1 if architecture.lean else 3, architecture.width)
+            layers = [_C(3, architecture.width, stride=2) if halve else each, each]
             self.hidden = nn.Sequential()
             self.output = nn.Conv2d(architecture.width, self._depth, 1)
         else:
