@@ -98,13 +98,16 @@ def out_of_range_nodes(model: ModelProto, batches: Iterable[NDArray[Any]]) -> se
     touched = {name for node in nodes for name in (*node.input, *node.output) if name in types}
     floats = {name for name in touched if types[name].elem_type == FLOAT}
 
+    # What a tiny bias loses is nothing beside its layer's output, whose own range is checked.
+    factors = {name for node in nodes for name in (node.input[:2] if node.op_type in graphs.LAYER_OPS else node.input)}
+
     unfit = set()
     for tensor in graph.initializer:
         if tensor.name in floats:
             floats.remove(tensor.name)
             values = numpy_helper.to_array(tensor)
             peak = max(values.max(initial=0), -values.min(initial=0))
-            if peak > _LARGEST or 0 < peak < _SMALLEST:
+            if peak > _LARGEST or (0 < peak < _SMALLEST and tensor.name in factors):
                 unfit.add(tensor.name)
     for name, peak in _peaks(model, sorted(floats), batches).items():
         if not peak * _HEADROOM <= _LARGEST or 0 < peak < _SMALLEST * _HEADROOM:

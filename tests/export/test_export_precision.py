@@ -49,6 +49,17 @@ def test_layers_outside_fp16s_range_stay_fp32(tmp_path, gain):
     assert_finds_red(bundle, "fp16")
 
 
+def test_a_tiny_bias_leaves_its_layer_in_fp16(tmp_path):
+    model = onnx.load(family_file(tmp_path, "yolov8"))
+    layer = model.graph.node[0]
+    filters = next(tensor.dims[0] for tensor in model.graph.initializer if tensor.name == layer.input[1])
+    model.graph.initializer.append(numpy_helper.from_array(np.full(filters, 1e-6, np.float32), "tiny"))
+    layer.input[2:] = ["tiny"]
+    onnx.save(model, tmp_path / "model.onnx")
+    bundle = export(tmp_path / "model.onnx", tmp_path / "bundle")
+    assert half_operators(graph_of(bundle, "fp16")) == ["Conv", "Relu", *["Conv"] * 3]
+
+
 def test_layers_beside_an_overflow_are_still_fp16(tmp_path):
     model = onnx.load(family_file(tmp_path, "yolov8"))
     relu = model.graph.node[1]
