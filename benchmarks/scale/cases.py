@@ -111,9 +111,9 @@ CASES = (
     ),
     _command("build", CLASSES, lambda i, n: [_own_bundle(i, n)], needs="tensorrt"),
     _command(
-        "train --minutes 0.2 --val-split none",
+        "train --minutes 0.2",
         DATASET,
-        lambda i, n: [i.dataset("yolo", n), "--minutes=0.2", "--val-split=none", "--no-pretrained", *_TRAINING],
+        lambda i, n: [i.dataset("yolo", n), "--minutes=0.2", "--no-pretrained", *_TRAINING],
         needs="torch",
     ),
     _command(
