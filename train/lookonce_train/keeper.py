@@ -62,7 +62,8 @@ class Keeper:
         if validation and state.has_new_length and 0 < state.at.validation_pictures < len(validation.pictures):
             # The sample was cut to fit the old length, and figures compare only on the same pictures.
             state.at.validation_pictures = 0
-            state.at.best = validation.measure(self.best_network(), self._pictures_to_validate(validation.pictures))
+            best = self.load_best(copy.deepcopy(state.average.network))
+            state.at.best = validation.measure(best, self._pictures_to_validate(validation.pictures))
 
     def finishing_s(self, step_s: float) -> float:
         """How long the end of the run will take, given how long a step has just taken."""
@@ -102,9 +103,8 @@ class Keeper:
         if not self._state.at.best and self._average_works():
             self._save_model({})
 
-    def best_network(self) -> nn.Module:
-        """The weights that the run keeps."""
-        network = copy.deepcopy(self._state.average.network)
+    def load_best(self, network: nn.Module) -> nn.Module:
+        """Replace a network's weights with those that the run keeps."""
         network.load_state_dict(read_checkpoint(self._folder).part("weights"))
         return network
 
@@ -122,10 +122,10 @@ class Keeper:
         """Reckoned in steps, so that it follows the machine's load."""
         if self._validation is None:
             return 0.0
-        # Until one has been timed: a whole picture forwards costs about what a crop costs both ways.
         step_s = statistics.median(self._step_s)
         if self._validation_steps:
             return self._validation_steps * step_s
+        # Until one has been timed: a whole picture forwards costs about what a crop costs both ways.
         pictures = self._state.at.validation_pictures or len(self._validation.pictures)
         least_s, whole_s = (count / self._batch * step_s for count in (min(pictures, _FEWEST_PICTURES), pictures))
         return min(whole_s, max(least_s, self._longest_validation_s()))

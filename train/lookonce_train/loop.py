@@ -126,7 +126,7 @@ def fit(task: Task, recipe: Recipe, run: Run, machine: Machine, started: float, 
                 progress("Training", at.fraction, 1)
 
         if keeper and task.illustrate:
-            task.illustrate(keeper.best_network())
+            task.illustrate(keeper.load_best(average.network))
     return TrainResult(run.folder, at.step / epoch_steps, schedule.elapsed_s, at.best, machine.leads)
 
 
